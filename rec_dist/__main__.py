@@ -1,0 +1,3 @@
+from rec_dist.cli.main import main
+
+main()

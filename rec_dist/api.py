@@ -1,0 +1,201 @@
+"""One function for each command. Each imports what it needs when called, so that `import rec_dist` is quick."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from rec_dist.core.errors import UserError
+from rec_dist.core.progress import Message, Report, silent
+
+if TYPE_CHECKING:
+    from rec_dist.core.schema import Schema
+    from rec_dist.diagnosis import Diagnosis
+    from rec_dist.engine.bench import BenchResult
+    from rec_dist.engine.loop import TrainResult
+    from rec_dist.engine.settings import Recipe
+    from rec_dist.metrics.binary import BinaryMetrics
+
+PathLike = str | Path
+DEMO_ROWS = 200_000
+
+
+def prepare(
+    kind: str,
+    files: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    config: PathLike | None = None,
+    overwrite: bool = False,
+    report: Report = silent,
+    **settings: Any,
+) -> Schema:
+    """Turn raw files into the prepared folder `out`. Keyword `settings` override those in the YAML file `config`."""
+    from rec_dist.core.settings import read_config, refuse_unknown
+    from rec_dist.preparation.pipeline import prepare_criteo
+    from rec_dist.preparation.settings import PrepareSettings
+
+    refuse_unknown([kind], ["criteo"], "format")
+    paths = [Path(files)] if isinstance(files, PathLike) else [Path(file) for file in files]
+    return prepare_criteo(paths, Path(out), PrepareSettings.parse(read_config(config) | settings), overwrite, report)
+
+
+def train(
+    data: PathLike,
+    model: str,
+    out: PathLike,
+    *,
+    workers: int | None = None,
+    config: PathLike | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    report: Report = silent,
+    **settings: Any,
+) -> TrainResult:
+    """Train `model` on prepared `data` into the run folder `out`. A resumed run keeps its settings unless given."""
+    from rec_dist.core.schema import Schema
+    from rec_dist.data.shards import check_shards
+    from rec_dist.engine import loop
+    from rec_dist.engine.job import Job
+    from rec_dist.engine.runs import Run, RunFile, new_run
+    from rec_dist.launchers import launch
+
+    if resume and overwrite:
+        raise UserError("--resume goes on with a run and --overwrite discards it: choose one")
+    data, out = Path(data), Path(out).resolve()
+    run = Run.open(out) if resume else None
+    recipe = _recipe(model, run.settings_to_resume(model) if run else {}, config, settings)
+    job = Job.resolve(data, Schema.load(data), recipe, workers)
+    check_shards(data, job.schema, ["train", "valid"])
+    if run:
+        run.check_resumable(job)
+        RunFile.of(job, out).save(out)
+    with nullcontext() if run else new_run(out, job, overwrite):
+        report(Message(f"training {job}"))
+        return launch(partial(loop.train, job, out), job, report)
+
+
+def evaluate(
+    run: PathLike,
+    *,
+    split: str | None = None,
+    data: PathLike | None = None,
+    workers: int | None = None,
+    report: Report = silent,
+) -> BinaryMetrics:
+    """Exact metrics of a run's best checkpoint on a split (by default, test), or on a labelled raw file `data`.
+
+    `data` may also be the prepared folder, if that has moved.
+    """
+    from rec_dist.core.schema import SPLITS, Schema
+    from rec_dist.core.settings import refuse_unknown
+    from rec_dist.data.shards import check_shards
+    from rec_dist.engine.runs import Run
+    from rec_dist.launchers import launch
+    from rec_dist.serving import scoring
+
+    opened = Run.open(Path(run))
+    if data is not None and not Path(data).is_dir():
+        if split is not None or workers not in (None, 1):
+            raise UserError("a raw file is evaluated whole, by one worker: leave out --split and --workers")
+        job = scoring.scoring_job(opened, opened.folder, opened.schema, 1)
+        return launch(partial(scoring.evaluate_raw, opened, job, Path(data)), job, report)
+    split = split or "test"
+    refuse_unknown([split], SPLITS, "split")
+    folder = opened.find_data() if data is None else Path(data)
+    job = scoring.scoring_job(opened, folder, Schema.load(folder), workers)
+    if not job.schema.splits[split].rows:
+        raise UserError(f"{folder} has no {split} rows")
+    check_shards(folder, job.schema, [split])
+    return launch(partial(scoring.evaluate_split, opened, job, split), job, report)
+
+
+def predict(
+    run: PathLike,
+    raw: PathLike,
+    out: PathLike,
+    *,
+    keep: Sequence[str] = (),
+    overwrite: bool = False,
+    report: Report = silent,
+) -> int:
+    """Write the click probability of each row of `raw` to a .csv or .parquet file, and return the row count."""
+    from rec_dist.core.outputs import staged_file
+    from rec_dist.engine.runs import Run
+    from rec_dist.launchers import launch
+    from rec_dist.serving import scoring
+    from rec_dist.serving.score_files import check_output
+
+    raw, out, keep = Path(raw), Path(out), list(dict.fromkeys(keep))
+    check_output(out, raw, keep)
+    opened = Run.open(Path(run))
+    job = scoring.scoring_job(opened, opened.folder, opened.schema, 1)
+    with staged_file(out, overwrite) as staging:
+        return launch(partial(scoring.predict, opened, job, raw, staging, out.suffix, keep), job, report)
+
+
+def bench(
+    model: str,
+    *,
+    workload: str | None = None,
+    data: PathLike | None = None,
+    seconds: float = 10.0,
+    workers: int | None = None,
+    config: PathLike | None = None,
+    report: Report = silent,
+    **settings: Any,
+) -> BenchResult:
+    """Time training steps for about `seconds`, on prepared `data` or a generated workload (by default, criteo)."""
+    from rec_dist.core.schema import Schema
+    from rec_dist.data.shards import check_shards
+    from rec_dist.data.workloads import write_workload
+    from rec_dist.engine import bench as timing
+    from rec_dist.engine.job import Job
+    from rec_dist.launchers import launch
+
+    if workload and data:
+        raise UserError("--workload generates data and --data names some: choose one")
+    recipe = _recipe(model, {}, config, settings)
+    with TemporaryDirectory() as scratch:
+        folder = Path(data or scratch)
+        if not data:
+            write_workload(workload or "criteo", folder)
+        job = Job.resolve(folder, Schema.load(folder), recipe, workers)
+        check_shards(folder, job.schema, ["train"])
+        report(Message(f"timing {job}"))
+        return launch(partial(timing.bench, job, seconds), job, report)
+
+
+def demo(*, model: str = "deepfm", workers: int | None = None, report: Report = silent) -> BinaryMetrics:
+    """Generate, prepare, train and test on synthetic rows, in a temporary folder. By default, on two workers."""
+    import torch
+
+    from rec_dist.preparation.synthetic import write_synthetic_criteo
+
+    workers = 2 if workers is None else workers
+    device = "cuda" if torch.cuda.device_count() >= workers > 0 else "cpu"
+    with TemporaryDirectory() as scratch:
+        raw, data, run = (Path(scratch, name) for name in ("synthetic.txt", "data", "run"))
+        report(Message(f"generating {DEMO_ROWS:,} synthetic rows in Criteo's format, with a planted signal"))
+        write_synthetic_criteo(raw, DEMO_ROWS)
+        prepare("criteo", raw, data, report=report)
+        train(data, model, run, workers=workers, report=report, device=device, epochs=2)
+        return evaluate(run, workers=1, report=report)
+
+
+def doctor() -> Diagnosis:
+    """What is installed, what does not fit together, and the commands that mend it."""
+    from rec_dist.diagnosis import diagnose
+
+    return diagnose()
+
+
+def _recipe(model: str, stored: dict[str, Any], config: PathLike | None, settings: dict[str, Any]) -> Recipe:
+    from rec_dist.core.settings import overlay, read_config
+    from rec_dist.engine.settings import Recipe
+
+    return Recipe.parse(model, overlay(overlay(stored, read_config(config)), settings))

@@ -1,0 +1,1 @@
+"""What every other layer shares: schema, batch, settings, errors and collectives."""

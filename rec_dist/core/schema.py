@@ -1,0 +1,84 @@
+"""The contract between preparing and training: which fields there are, and which shards hold the rows."""
+
+from itertools import accumulate
+from typing import Any, Literal
+
+from rec_dist.core.records import Record, RecordFile
+
+LABEL = "label"
+MISSING_ID = 0
+SPLITS = ("train", "valid", "test")
+
+Transform = Literal["log", "squared_log", "none"]
+
+
+class Field(Record):
+    """One input column.
+
+    A `category` is text with an id, and a `bucket` a number with the id of its range. A `vector` is a number
+    that scales the field's one table row. A `raw` number has no row and goes straight to the dense layers.
+    """
+
+    name: str
+    kind: Literal["category", "bucket", "vector", "raw"]
+    size: int = 0
+    hashed: bool = False
+    transform: Transform = "none"
+    missing: Literal["own_id", "as_zero", "zero_vector"] = "own_id"
+    vocabulary_crc32: int | None = None
+
+    @property
+    def has_ids(self) -> bool:
+        return self.kind in ("category", "bucket")
+
+    @property
+    def has_vocabulary(self) -> bool:
+        return self.has_ids and not self.hashed
+
+
+class Shard(Record):
+    path: str
+    rows: int
+    bytes: int
+    crc32: int
+
+
+class Split(Record):
+    clicks: int
+    group_rows: int
+    shards: tuple[Shard, ...]
+
+    @property
+    def rows(self) -> int:
+        return sum(shard.rows for shard in self.shards)
+
+
+class Schema(RecordFile):
+    file_name = "schema.json"
+    folder_kind = "prepared data"
+
+    fields: tuple[Field, ...]
+    splits: dict[str, Split]
+    prepared_with: dict[str, Any] = {}
+
+    @property
+    def embedded(self) -> list[Field]:
+        """The fields that own table rows, in the order that models see."""
+        return [field for field in self.fields if field.kind != "raw"]
+
+    @property
+    def raw(self) -> list[Field]:
+        return [field for field in self.fields if field.kind == "raw"]
+
+    @property
+    def num_fields(self) -> int:
+        return len(self.embedded)
+
+    @property
+    def offsets(self) -> list[int]:
+        """Where each embedded field starts when all share one table."""
+        return list(accumulate((field.size for field in self.embedded), initial=0))[:-1]
+
+    def flat_width(self, dim: int) -> int:
+        """The width of `Embedded.flat`."""
+        return self.num_fields * dim + len(self.raw)

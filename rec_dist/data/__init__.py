@@ -1,0 +1,1 @@
+"""Parquet shards, and the order in which ranks read them."""

@@ -1,0 +1,113 @@
+"""The order of rows: the same global batches on any worker count, while each rank reads only its share.
+
+An epoch lays the row groups end to end, and cuts that stream into windows of many steps. In a window of `n`
+steps, slot `j` of the global batch holds rows `j * n` to `(j + 1) * n`, one per step. So any run of slots is one
+run of rows: a rank takes a run of slots, and reads just that. The position in the data is the step number.
+"""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count, pairwise
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rec_dist.core.schema import LABEL, Schema
+from rec_dist.data.shards import Columns, row_groups
+
+WEIGHT = "__weight__"
+
+# Windows are long enough that a rank's share spans several row groups. Changing either changes the row order.
+_WINDOW_STEPS = 64
+_WINDOW_ROWS = 262_144
+
+
+Item = TypeVar("Item")
+
+
+def one_ahead(items: Iterable[Item]) -> Iterator[Item]:
+    """Yield each item only once the next is made, so that work started in making it overlaps the caller's."""
+    held: list[Item] = []
+    for item in items:
+        held.append(item)
+        if len(held) == 2:
+            yield held.pop(0)
+    yield from held
+
+
+class _Window(NamedTuple):
+    epoch: int
+    first_step: int
+    steps: int
+
+
+class Reader:
+    """One rank's batches of a split, filled to one size with rows whose `WEIGHT` is 0. No `seed`, no shuffle."""
+
+    def __init__(
+        self, folder: Path, schema: Schema, split: str, batch_size: int, rank: int, ranks: int, seed: int | None
+    ) -> None:
+        self._fields = schema.fields
+        self._groups = row_groups(folder, schema, split)
+        self._batch_size = batch_size
+        self._seed = seed
+        self._slots = -(-batch_size // ranks)
+        self._first_slot, self._last_slot = (min(batch_size, n * self._slots) for n in (rank, rank + 1))
+        self.rows = schema.splits[split].rows
+        self.steps_per_epoch = -(-self.rows // batch_size)
+
+    def batches(self, start: int, stop: int) -> Iterator[Columns]:
+        """Yield steps `start` to `stop`, counted across epochs. A thread reads one window ahead."""
+        with ThreadPoolExecutor(1, "reader") as pool:
+            for window, load in one_ahead((w, pool.submit(self._load, w)) for w in self._windows(start, stop)):
+                columns = load.result()
+                first = window.epoch * self.steps_per_epoch + window.first_step
+                for step in range(max(start - first, 0), min(stop - first, window.steps)):
+                    yield {name: column[step] for name, column in columns.items()}
+
+    def _windows(self, start: int, stop: int) -> Iterator[_Window]:
+        if start >= stop:
+            return
+        per_epoch = self.steps_per_epoch
+        # Windows of even length spread the filler rows thinly, so that no step is nearly empty.
+        parts = -(-per_epoch // max(_WINDOW_STEPS, _WINDOW_ROWS // self._batch_size))
+        cuts = [per_epoch * part // parts for part in range(parts + 1)]
+        for epoch in count(start // per_epoch):
+            for first, last in pairwise(cuts):
+                if epoch * per_epoch + first >= stop:
+                    return
+                if epoch * per_epoch + last > start:
+                    yield _Window(epoch, first, last - first)
+
+    def _load(self, window: _Window) -> Columns:
+        """This rank's part of a window, each column as [steps, slots]."""
+        origin = window.first_step * self._batch_size
+        start, stop = (min(self.rows, origin + slot * window.steps) for slot in (self._first_slot, self._last_slot))
+        parts, order = self._read(window.epoch, start, stop)
+        filler = {field.name: np.zeros(1, np.int32 if field.has_ids else np.float32) for field in self._fields}
+        parts.append(filler | {LABEL: np.zeros(1, np.int32)})
+        filler_row = sum(len(part[LABEL]) for part in parts) - 1
+        order = np.pad(order, (0, self._slots * window.steps - len(order)), constant_values=filler_row)
+        order = np.ascontiguousarray(order.reshape(self._slots, window.steps).T)
+        columns = {name: np.concatenate([part[name] for part in parts]).take(order) for name in parts[0]}
+        return columns | {WEIGHT: (order != filler_row).astype(np.float32)}
+
+    def _read(self, epoch: int, start: int, stop: int) -> tuple[list[Columns], NDArray[np.int64]]:
+        """The row groups under rows `start` to `stop` of the epoch's stream, and where in them those rows are."""
+        if start == stop:
+            return [], np.zeros(0, np.int64)
+        stream = self._permutation(len(self._groups), epoch, 0)
+        bounds = np.cumsum([0] + [self._groups[group].rows for group in stream])
+        first, last = np.searchsorted(bounds, [start, stop - 1], side="right") - 1
+        parts, orders = [], []
+        for group, bound in zip(stream[first : last + 1], bounds[first:], strict=False):
+            parts.append(self._groups[group].read(self._fields))
+            orders.append(bound - bounds[first] + self._permutation(self._groups[group].rows, epoch, group + 1))
+        return parts, np.concatenate(orders)[start - bounds[first] : stop - bounds[first]]
+
+    def _permutation(self, length: int, epoch: int, stream: int) -> NDArray[np.int64]:
+        if self._seed is None:
+            return np.arange(length)
+        return np.random.default_rng([self._seed, epoch, stream]).permutation(length)

@@ -1,0 +1,44 @@
+"""Vocabulary files: row `n` of the one column, counted from 1, holds the raw value of id `n`."""
+
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rec_dist.core.errors import UserError
+from rec_dist.core.schema import Field
+
+VOCABULARIES = "vocabularies"
+
+
+def save_vocabulary(folder: Path, field: Field, values: pa.Array) -> int:
+    """Return the file's checksum, for the schema."""
+    path = _path(folder, field)
+    path.parent.mkdir(exist_ok=True)
+    pq.write_table(pa.table({"value": values}), path, use_dictionary=False)
+    return zlib.crc32(path.read_bytes())
+
+
+def load_vocabulary(folder: Path, field: Field) -> pa.Array:
+    return pq.ParquetFile(pa.BufferReader(_read(folder, field))).read()["value"].combine_chunks()
+
+
+def copy_vocabularies(source: Path, target: Path, fields: Sequence[Field]) -> None:
+    (target / VOCABULARIES).mkdir()
+    for field in fields:
+        if field.has_vocabulary:
+            _path(target, field).write_bytes(_read(source, field))
+
+
+def _read(folder: Path, field: Field) -> bytes:
+    path = _path(folder, field)
+    content = path.read_bytes()
+    if zlib.crc32(content) != field.vocabulary_crc32:
+        raise UserError(f"{path} is damaged: its checksum is not the one in schema.json")
+    return content
+
+
+def _path(folder: Path, field: Field) -> Path:
+    return folder / VOCABULARIES / f"{field.name}.parquet"

@@ -1,0 +1,1 @@
+"""Embedding tables behind one interface: `local`, and `sharded` through TorchRec."""

@@ -1,0 +1,61 @@
+"""Checkpoints under RUN/checkpoints: the latest, to resume from, and the best, to score with."""
+
+import shutil
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+
+from rec_dist.core.errors import UserError
+from rec_dist.core.records import RecordFile
+from rec_dist.engine.learner import Learner
+from rec_dist.engine.network import Network
+from rec_dist.engine.schedule import Validation
+from rec_dist.engine.tensor_files import load_dense, load_tables, save_dense, save_tables
+
+CHECKPOINTS = "checkpoints"
+
+
+class TrainingState(RecordFile):
+    file_name = "state.json"
+    folder_kind = "a checkpoint"
+
+    step: int = 0
+    best_step: int = 0
+    history: list[Validation] = []
+
+
+def latest_state(run: Path) -> TrainingState | None:
+    latest = max((run / CHECKPOINTS).glob("step-*"), default=None)
+    return TrainingState.load(latest) if latest else None
+
+
+def save_checkpoint(run: Path, learner: Learner, state: TrainingState) -> None:
+    """All ranks write to one hidden folder. A rename makes it a checkpoint, and only then are older ones removed."""
+    network, ranks = learner.network, learner.network.ranks
+    staging = run / CHECKPOINTS / ".partial"
+    if ranks.is_first:
+        shutil.rmtree(staging, ignore_errors=True)
+        staging.mkdir(parents=True)
+        save_dense(staging, network.task, learner.optimizer)
+        state.save(staging)
+    ranks.barrier()
+    save_tables(staging, network.embeddings, ranks)
+    ranks.barrier()
+    if ranks.is_first:
+        staging.rename(_folder(run, state.step))
+        for old in set(staging.parent.glob("step-*")) - {_folder(run, state.step), _folder(run, state.best_step)}:
+            shutil.rmtree(old)
+
+
+def load_checkpoint(run: Path, step: int, network: Network, optimizer: torch.optim.Optimizer | None = None) -> None:
+    folder = _folder(run, step)
+    try:
+        load_dense(folder, network.task, optimizer)
+        load_tables(folder, network.embeddings)
+    except (SafetensorError, OSError, ValueError) as error:
+        raise UserError(f"{folder}: the checkpoint is damaged ({error})") from None
+
+
+def _folder(run: Path, step: int) -> Path:
+    return run / CHECKPOINTS / f"step-{step:010}"

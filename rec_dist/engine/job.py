@@ -1,0 +1,106 @@
+"""Settings made definite for the data and the machine at hand, and refused if they cannot run there."""
+
+import math
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Self
+
+import torch
+
+from rec_dist.core.errors import UserError
+from rec_dist.core.schema import Schema
+from rec_dist.core.settings import refuse_unknown
+from rec_dist.embeddings.placement import SHARDINGS_BY_DEVICE, Placement
+from rec_dist.engine.settings import Recipe, TrainSettings
+
+_BATCH_SIZES = (128, 4096)
+_STEPS_PER_EPOCH = 200
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs to know."""
+
+    data: Path
+    schema: Schema
+    recipe: Recipe
+    workers: int
+    device: str
+    bf16: bool
+    batch_size: int
+    placement: Placement | None  # None for the local back end
+
+    @classmethod
+    def resolve(cls, data: Path, schema: Schema, recipe: Recipe, workers: int | None) -> Self:
+        settings = recipe.train
+        device = _device(settings)
+        workers = _workers(workers, device)
+        bf16 = settings.precision == "bf16" or (settings.precision == "auto" and _has_bf16(device))
+        batch_size = settings.batch_size or default_batch_size(schema.splits["train"].rows)
+        placement = _placement(settings, schema, device, workers)
+        return cls(data.resolve(), schema, recipe, workers, device, bf16, batch_size, placement)
+
+    @property
+    def backend(self) -> str:
+        return "sharded" if self.placement else "local"
+
+    @property
+    def precision(self) -> str:
+        return "bf16" if self.bf16 else "fp32"
+
+    def __str__(self) -> str:
+        workers = f"{self.workers} {self.device} worker{'s' * (self.workers > 1)}"
+        return f"{self.recipe.model} on {workers}, {self.backend} tables, {self.precision}, batch {self.batch_size:,}"
+
+
+def default_batch_size(rows: int) -> int:
+    """A power of two that gives small data enough steps to learn in, and large data full speed."""
+    smallest, largest = _BATCH_SIZES
+    return min(largest, max(smallest, 1 << round(math.log2(max(1, rows / _STEPS_PER_EPOCH)))))
+
+
+def _device(settings: TrainSettings) -> str:
+    if settings.device == "cuda" and not torch.cuda.is_available():
+        raise UserError("setting device=cuda: torch sees no GPU; `rec-dist doctor` may tell why")
+    return "cuda" if settings.device != "cpu" and torch.cuda.is_available() else "cpu"
+
+
+def _workers(asked: int | None, device: str) -> int:
+    gpus = torch.cuda.device_count() if device == "cuda" else 0
+    if asked is None:
+        return max(1, gpus)
+    if asked < 1:
+        raise UserError(f"--workers {asked}: a job needs at least one worker")
+    if 0 < gpus < asked:
+        raise UserError(f"--workers {asked}: each needs a GPU, and {gpus} are visible")
+    return asked
+
+
+def _has_bf16(device: str) -> bool:
+    """Whether the hardware multiplies bf16 itself. Emulated, it is many times slower than fp32."""
+    if device == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def _placement(settings: TrainSettings, schema: Schema, device: str, workers: int) -> Placement | None:
+    refuse_unknown(settings.table_sharding, [field.name for field in schema.embedded], "field in table_sharding")
+    named = {"sharding": settings.sharding} | {f"table_sharding.{k}": v for k, v in settings.table_sharding.items()}
+    named = {setting: sharding for setting, sharding in named.items() if sharding != "auto"}
+    for setting, sharding in named.items():
+        if settings.backend == "local":
+            raise UserError(f"setting {setting}={sharding}: backend=local does not shard")
+        if sharding not in SHARDINGS_BY_DEVICE[device]:
+            usable = ", ".join(SHARDINGS_BY_DEVICE[device])
+            raise UserError(f"setting {setting}={sharding}: TorchRec cannot run it on {device}; choose from {usable}")
+    if settings.backend == "local" or (settings.backend == "auto" and workers == 1 and not named):
+        return None
+    try:
+        import_module("rec_dist.embeddings.sharded")
+    except (ImportError, OSError, AttributeError, RuntimeError) as error:
+        raise UserError(
+            f"sharded tables need TorchRec and FBGEMM, which do not load ({error}). "
+            "`rec-dist doctor` tells how to mend that; --set backend=local works without them"
+        ) from None
+    return Placement(settings.sharding, settings.table_sharding)

@@ -1,0 +1,56 @@
+"""One rank's part of a model: the task with its dense layers, and the tables."""
+
+from collections.abc import Iterable, Iterator
+
+import torch
+
+from rec_dist.core.batch import Batch, Rows
+from rec_dist.core.ranks import Ranks
+from rec_dist.data.reader import Reader, one_ahead
+from rec_dist.data.shards import Columns
+from rec_dist.embeddings.base import Embeddings, Lookup, TableOptimizer
+from rec_dist.embeddings.local import LocalEmbeddings
+from rec_dist.engine.job import Job
+from rec_dist.metrics.binary import BinaryMetrics
+from rec_dist.models import MODELS
+from rec_dist.tasks.ctr import CtrTask
+
+SCORING_BATCH_SIZE = 4096  # per rank
+
+
+class Network:
+    def __init__(self, job: Job, ranks: Ranks, table_optimizer: TableOptimizer | None = None) -> None:
+        """The dense layers start from the seed. The tables are left to be initialised or loaded."""
+        self.job, self.ranks = job, ranks
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(job.recipe.train.seed)
+            self.task = CtrTask(job.schema, MODELS[job.recipe.model], job.recipe.model_settings).to(ranks.device)
+        self.embeddings = self._embeddings(table_optimizer)
+
+    def looked_up(self, batches: Iterable[Columns]) -> Iterator[tuple[Batch, Lookup, Rows]]:
+        """Each batch with its rows. The next batch's ids are on their way before this one is handed over."""
+        requests = ((batch, self.embeddings.request(batch.ids)) for batch in map(self.task.batch, batches))
+        for batch, lookup in one_ahead(requests):
+            yield batch, lookup, lookup.rows()
+
+    def reader(self, split: str, batch_size: int, seed: int | None = None) -> Reader:
+        return Reader(self.job.data, self.job.schema, split, batch_size, self.ranks.rank, self.ranks.size, seed)
+
+    def held_out(self, split: str) -> Iterator[Columns]:
+        rows = self.job.schema.splits[split].rows
+        reader = self.reader(split, min(rows, SCORING_BATCH_SIZE * self.ranks.size))
+        return reader.batches(0, reader.steps_per_epoch)
+
+    @torch.no_grad()
+    def evaluate(self, batches: Iterable[Columns]) -> BinaryMetrics:
+        """Always in fp32, so that a score depends on the weights alone."""
+        self.task.eval()
+        return self.task.evaluate(((batch, rows) for batch, _, rows in self.looked_up(batches)), self.ranks)
+
+    def _embeddings(self, optimizer: TableOptimizer | None) -> Embeddings:
+        if self.job.placement is None:
+            return LocalEmbeddings(self.task.tables, optimizer, self.ranks)
+        from rec_dist.embeddings.sharded import ShardedEmbeddings  # slow to load, and not always installed
+
+        local_batch = -(-self.job.batch_size // self.ranks.size)
+        return ShardedEmbeddings(self.task.tables, optimizer, self.ranks, self.job.placement, local_batch)

@@ -1,0 +1,95 @@
+"""The RUN folder: making it, opening it, and checking that a resumed job is the same job."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from rec_dist.core.errors import UserError
+from rec_dist.core.outputs import check_replaceable, hidden_sibling
+from rec_dist.core.records import RecordFile
+from rec_dist.core.schema import Schema
+from rec_dist.engine.checkpoints import CHECKPOINTS, TrainingState, latest_state
+from rec_dist.engine.job import Job
+from rec_dist.engine.settings import RESUMABLE_SETTINGS, Recipe
+from rec_dist.data.vocabularies import VOCABULARIES, copy_vocabularies
+
+METRICS = "metrics.jsonl"
+
+
+class RunFile(RecordFile):
+    file_name = "run.json"
+    folder_kind = "a run"
+
+    recipe: Recipe
+    data: Path
+    data_from_run: Path  # finds the data when both folders have moved together
+
+    @classmethod
+    def of(cls, job: Job, run: Path) -> Self:
+        train = job.recipe.train.model_copy(update={"batch_size": job.batch_size})
+        recipe = job.recipe.model_copy(update={"train": train})
+        return cls(recipe=recipe, data=job.data, data_from_run=Path(os.path.relpath(job.data, run)))
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    file: RunFile
+    schema: Schema
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        return cls(folder.resolve(), RunFile.load(folder), Schema.load(folder))
+
+    @property
+    def state(self) -> TrainingState:
+        state = latest_state(self.folder)
+        if state is None:
+            raise UserError(f"{self.folder} has no checkpoint yet: go on with `rec-dist train --resume`")
+        return state
+
+    def find_data(self) -> Path:
+        for folder in (self.file.data, self.folder / self.file.data_from_run):
+            if (folder / Schema.file_name).is_file() and Schema.load(folder) == self.schema:
+                return folder
+        raise UserError(f"the data that {self.folder} trained on is no longer at {self.file.data}: name it with --data")
+
+    def settings_to_resume(self, model: str) -> dict[str, Any]:
+        if model != self.file.recipe.model:
+            raise UserError(f"cannot resume {self.folder} as {model}: it is a run of {self.file.recipe.model}")
+        return self.file.recipe.portable_values
+
+    def check_resumable(self, job: Job) -> None:
+        if job.schema != self.schema:
+            raise UserError(f"cannot resume {self.folder}: {job.data} is not the data that it trained on")
+        before, now = self.file.recipe.values, job.recipe.values
+        for name in sorted(before.keys() - RESUMABLE_SETTINGS):
+            if before[name] != now[name]:
+                raise UserError(f"cannot resume with setting {name}={now[name]}: the run has {name}={before[name]}")
+
+
+@contextmanager
+def new_run(folder: Path, job: Job, overwrite: bool) -> Iterator[None]:
+    """Make RUN. If the job fails before its first checkpoint, leave all as it was, an earlier run included."""
+    own_entries = {Schema.file_name, VOCABULARIES, CHECKPOINTS, METRICS}
+    check_replaceable(folder, overwrite, RunFile.file_name, own_entries)
+    earlier = hidden_sibling(folder, "old")
+    if folder.exists():
+        folder.rename(earlier)
+    try:
+        folder.mkdir()
+        RunFile.of(job, folder).save(folder)
+        job.schema.save(folder)
+        copy_vocabularies(job.data, folder, job.schema.fields)
+        yield
+    finally:
+        if latest_state(folder):
+            shutil.rmtree(earlier, ignore_errors=True)
+        else:
+            shutil.rmtree(folder, ignore_errors=True)
+            if earlier.exists():
+                earlier.rename(folder)

@@ -1,0 +1,103 @@
+"""Weights and optimizer state as safetensors, in a form that does not depend on the back end or the sharding.
+
+A table is stored as rectangles named `values|accumulators/FIRST_ROW/FIRST_COLUMN/FIELD`.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from rec_dist.core.ranks import Ranks
+from rec_dist.embeddings.base import Embeddings, TableShard
+
+_FILE_BYTES = 64 << 20  # bounds the memory that saving and loading take
+
+
+class NotFiniteError(ArithmeticError):
+    pass
+
+
+def save_tables(folder: Path, embeddings: Embeddings, ranks: Ranks) -> None:
+    """Write this rank's shards. The first rank writes those that all hold."""
+    pieces: dict[str, Tensor] = {}
+    files = 0
+    for shard in embeddings.shards():
+        if shard.replicated and not ranks.is_first:
+            continue
+        for part, tensor in _parts(shard):
+            step = max(1, _FILE_BYTES // tensor[0].nbytes)
+            for row in range(0, len(tensor), step):
+                if sum(piece.nbytes for piece in pieces.values()) >= _FILE_BYTES:
+                    _save(pieces, folder / f"tables-{ranks.rank}-{files}.safetensors")
+                    pieces, files = {}, files + 1
+                pieces[f"{part}/{shard.first_row + row}/{shard.first_column}/{shard.table}"] = tensor[row : row + step]
+    if pieces:
+        _save(pieces, folder / f"tables-{ranks.rank}-{files}.safetensors")
+
+
+def load_tables(folder: Path, embeddings: Embeddings) -> None:
+    """Fill this rank's shards from whichever stored rectangles overlap them."""
+    wanted = defaultdict(list)
+    for shard in embeddings.shards():
+        for part, tensor in _parts(shard):
+            wanted[part, shard.table].append((shard, tensor))
+    unfilled = sum(tensor.numel() for targets in wanted.values() for _, tensor in targets)
+    for path in folder.glob("tables-*.safetensors"):
+        with safe_open(path, "pt") as file:
+            for name in file.keys():  # noqa: SIM118 (not a dict)
+                part, first_row, first_column, table = name.split("/", 3)
+                stored = file.get_slice(name)
+                rows, columns = stored.get_shape()
+                for shard, tensor in wanted[part, table]:
+                    from_rows, to_rows = _overlap(int(first_row), rows, shard.first_row, tensor.shape[0])
+                    from_columns, to_columns = _overlap(int(first_column), columns, shard.first_column, tensor.shape[1])
+                    if (target := tensor[to_rows, to_columns]).numel():
+                        unfilled -= target.copy_(stored[from_rows, from_columns]).numel()
+    if unfilled:
+        raise ValueError("some of the tables are missing")
+
+
+def save_dense(folder: Path, module: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+    _save(module.state_dict(), folder / "dense.safetensors")
+    states = {
+        f"{key}/{name}": value
+        for name, parameter in module.named_parameters()
+        for key, value in optimizer.state[parameter].items()
+    }
+    _save(states, folder / "optimizer.safetensors")
+
+
+def load_dense(folder: Path, module: nn.Module, optimizer: torch.optim.Optimizer | None) -> None:
+    module.load_state_dict(load_file(folder / "dense.safetensors"))
+    if optimizer is not None:
+        parameters = dict(module.named_parameters())
+        for stored_name, value in load_file(folder / "optimizer.safetensors").items():
+            key, name = stored_name.split("/")
+            optimizer.state[parameters[name]][key] = value.to(parameters[name].device, copy=True)
+
+
+def _parts(shard: TableShard) -> Iterator[tuple[str, Tensor]]:
+    yield "values", shard.values
+    if shard.accumulators is not None:
+        yield "accumulators", shard.accumulators
+
+
+def _overlap(source_start: int, source_length: int, target_start: int, target_length: int) -> tuple[slice, slice]:
+    start = max(source_start, target_start)
+    stop = max(start, min(source_start + source_length, target_start + target_length))
+    return slice(start - source_start, stop - source_start), slice(start - target_start, stop - target_start)
+
+
+def _save(tensors: dict[str, Tensor], path: Path) -> None:
+    # A sum is finite only if its terms are, and takes no memory.
+    if not all(tensor.sum().isfinite() for tensor in tensors.values()):
+        raise NotFiniteError
+    save_file(
+        {name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, tensor in tensors.items()},
+        path,
+    )

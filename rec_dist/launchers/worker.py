@@ -1,0 +1,49 @@
+"""What every launcher does on a worker before it calls the job's function."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+
+from rec_dist.core.machine import keep_heap
+from rec_dist.core.progress import Report, silent
+from rec_dist.core.ranks import Ranks
+
+Result = TypeVar("Result")
+Work = Callable[[Ranks, Report], Result]
+
+_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+
+
+def run_worker(work: Work[Result], ranks: Ranks, report: Report) -> Result:
+    keep_heap()
+    # Steps reseed torch's generators, which belong to the caller when the worker runs in their process.
+    with torch.random.fork_rng(devices=[ranks.device] if ranks.device.type == "cuda" else []):
+        return work(ranks, report if ranks.is_first else silent)
+
+
+def join_group(ranks: Ranks, meeting_file: Path) -> None:
+    """Join this machine's other ranks. They meet through a file, as torch's TCP store listens on every interface."""
+    if ranks.device.type == "cuda":
+        torch.cuda.set_device(ranks.device)
+    for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+        os.environ[name] = _LOOPBACK
+    store = dist.FileStore(str(meeting_file), ranks.size)
+    backend = "nccl" if ranks.device.type == "cuda" else "gloo"
+    dist.init_process_group(backend, store=store, rank=ranks.rank, world_size=ranks.size)
+
+
+@contextmanager
+def temporary_environment(**variables: str) -> Iterator[None]:
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)

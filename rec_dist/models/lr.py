@@ -1,0 +1,18 @@
+from torch import Tensor
+
+from rec_dist.core.batch import Embedded
+from rec_dist.core.schema import Schema
+from rec_dist.core.settings import Settings
+from rec_dist.models.base import CtrModel
+
+
+class LR(CtrModel):
+    """Logistic regression."""
+
+    settings_type = Settings
+
+    def __init__(self, schema: Schema, settings: Settings) -> None:
+        super().__init__()
+
+    def forward(self, x: Embedded) -> Tensor:
+        return x.linear

@@ -1,0 +1,1 @@
+"""Raw files to prepared data, and the one transformation from raw values to ids."""

@@ -1,0 +1,71 @@
+"""The one transformation from raw values to ids and numbers, for preparing and scoring alike."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rec_dist.core.schema import MISSING_ID, Field
+from rec_dist.data.shards import Columns
+from rec_dist.data.vocabularies import load_vocabulary
+from rec_dist.preparation.keys import ABSENT, MISSING_KEY, Codes, KeyIndex, Keys, keys_of
+
+
+class Vocabulary:
+    """Missing is id 0, `values` count from 1, and the last id stands for all other values."""
+
+    def __init__(self, values: pa.Array) -> None:
+        self.values = values
+        self._index = KeyIndex()
+        self._index.add(keys_of(values))
+        self.size = len(values) + 2
+
+    def ids(self, keys: Keys) -> Codes:
+        codes = self._index.find(keys)
+        return np.where(codes == ABSENT, np.int32(self.size - 1), codes)
+
+
+class Encoder:
+    """Encodes raw rows with the vocabularies in a DATA or RUN folder."""
+
+    def __init__(self, folder: Path, fields: Sequence[Field]) -> None:
+        self._fields = fields
+        self._vocabularies = {f.name: Vocabulary(load_vocabulary(folder, f)) for f in fields if f.has_vocabulary}
+
+    def __call__(self, raw: pa.Table) -> Columns:
+        return {field.name: self._encode(field, raw[field.name].combine_chunks()) for field in self._fields}
+
+    def _encode(self, field: Field, column: pa.Array) -> NDArray[Any]:
+        if field.has_vocabulary:
+            return self._vocabularies[field.name].ids(keys_of(tokens(field, column)))
+        return encode_without_vocabulary(field, column)
+
+
+def tokens(field: Field, column: pa.Array) -> pa.Array:
+    """What a field with ids tells apart: its text, or its numbers' buckets."""
+    if field.kind == "category":
+        return column
+    numbers = _transformed(field, column)
+    return pa.array(np.ceil(numbers) + 0.0)  # the addition turns -0.0, which has other bits, into 0.0
+
+
+def encode_without_vocabulary(field: Field, column: pa.Array) -> NDArray[Any]:
+    if not field.hashed:
+        return _transformed(field, column).astype(np.float32)
+    keys = keys_of(tokens(field, column))
+    return np.where(keys == MISSING_KEY, MISSING_ID, 1 + keys % np.uint64(field.size - 1)).astype(np.int32)
+
+
+def _transformed(field: Field, column: pa.Array) -> NDArray[np.float64]:
+    """The column's numbers after the field's transform, with NaN where a missing one keeps its own id."""
+    numbers: NDArray[np.float64] = column.to_numpy(zero_copy_only=False)
+    if field.missing != "own_id":
+        numbers = np.where(np.isnan(numbers), 0.0, numbers)
+    if field.transform == "log":
+        return np.asarray(np.copysign(np.log2(1 + np.abs(numbers)), numbers))
+    if field.transform == "squared_log":
+        return np.where(numbers > 2, np.floor(np.log(np.maximum(numbers, 2)) ** 2), numbers)
+    return numbers

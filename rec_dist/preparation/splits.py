@@ -1,0 +1,64 @@
+"""Where each input row goes: its place in the shuffled order, and its split."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from rec_dist.preparation.keys import mix
+
+TRAIN, VALID, TEST = range(3)
+_FOLDS = 10
+
+Positions = NDArray[np.int64]
+Splitter = Callable[[int, Positions], NDArray[np.uint8]]
+"""Gives the splits of consecutive input rows, from the first one's number and their shuffled positions."""
+
+
+def shuffled_positions(first_row: int, count: int, total: int, seed: int) -> Positions:
+    """Part of a seeded permutation of `total` rows, computed without holding the rest."""
+    round_keys = np.random.SeedSequence(seed).generate_state(6, np.uint64)
+    half_bits = max(1, -(-(total - 1).bit_length() // 2))
+    return _feistel(first_row, count, np.uint64(total), np.uint64(half_bits), round_keys)
+
+
+def split_by_ratios(total: int, ratios: Sequence[float]) -> Splitter:
+    cuts = np.maximum(1, np.rint(np.cumsum(ratios)[:2] / sum(ratios) * total))
+    return lambda first_row, positions: np.searchsorted(cuts, positions, side="right").astype(np.uint8)
+
+
+def split_by_folds(labels: NDArray[np.uint8], seed: int) -> Splitter:
+    """Test on the first and validate on the second of scikit-learn 0.19.1's ten stratified folds."""
+    splits = np.full(len(labels), TRAIN, np.uint8)
+    for label in (0, 1):
+        members = labels == label
+        count = int(members.sum())
+        # That release seeds each class afresh, and fills a small class up to one row per fold.
+        order = np.arange(max(count, _FOLDS), dtype=np.min_scalar_type(count + _FOLDS))
+        np.random.RandomState(seed).shuffle(order)
+        of_class = np.full(len(order), TRAIN, np.uint8)
+        test, valid, *_ = np.array_split(order, _FOLDS)
+        of_class[test], of_class[valid] = TEST, VALID
+        splits[members] = of_class[:count]
+    return lambda first_row, positions: splits[first_row : first_row + len(positions)]
+
+
+@njit(nogil=True, cache=True)
+def _feistel(
+    first_row: int, count: int, total: np.uint64, half_bits: np.uint64, round_keys: NDArray[np.uint64]
+) -> Positions:
+    """A Feistel network permutes a power of four; applied until the result is below `total`, it permutes those."""
+    positions = np.empty(count, np.int64)
+    mask = (np.uint64(1) << half_bits) - np.uint64(1)
+    for row in range(count):
+        position = np.uint64(first_row + row)
+        while True:
+            left, right = position >> half_bits, position & mask
+            for key in round_keys:
+                left, right = right, left ^ (mix(right ^ key) & mask)
+            position = (left << half_bits) | right
+            if position < total:
+                break
+        positions[row] = position
+    return positions

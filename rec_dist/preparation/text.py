@@ -1,0 +1,62 @@
+"""A text file, plain or compressed, in blocks of whole lines that can be parsed side by side."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from rec_dist.core.errors import UserError
+
+BLOCK_BYTES = 8 << 20
+MAX_LINE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class TextBlock:
+    path: Path
+    first_line: int
+    text: bytes
+    stored_bytes: int  # the part of the file on disk that it came from, for progress
+
+    def lines(self) -> Iterator[tuple[int, bytes]]:
+        """The lines that are not empty, with their numbers in the file."""
+        return ((number, line) for number, line in enumerate(self.text.splitlines(), self.first_line) if line)
+
+    def place(self, row: int) -> str:
+        """Name the file and line of the block's `row`, counted from 0."""
+        number, _ = next(islice(self.lines(), row, None))
+        return f"{self.path}, line {number}"
+
+
+def read_blocks(path: Path) -> Iterator[TextBlock]:
+    line, rest, position = 1, b"", 0
+    with path.open("rb") as file:
+        stream = pa.input_stream(file, compression="gzip" if path.suffix.lower() == ".gz" else None)
+        while True:
+            try:
+                chunk = stream.read(BLOCK_BYTES)
+            except OSError as error:
+                raise UserError(f"{path}, line {line} or later: the file is cut off or damaged ({error})") from None
+            end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
+            text, rest = (b"".join([rest, memoryview(chunk)[:end]]), chunk[end:]) if end else (b"", rest + chunk)
+            if not chunk:
+                text = rest
+            if text:
+                reached = file.tell() if file.seekable() else position
+                yield TextBlock(path, line, text, reached - position)
+                line, position = line + _line_count(text), reached
+            if not chunk:
+                return
+            if len(rest) > MAX_LINE_BYTES:
+                raise line_too_long(f"{path}, line {line}")
+
+
+def line_too_long(place: str) -> UserError:
+    return UserError(f"{place}: the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
+
+
+def _line_count(text: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == text[-1]))

@@ -1,0 +1,83 @@
+"""A run's best checkpoint, applied to prepared or raw rows."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import torch
+
+from rec_dist.core.errors import UserError
+from rec_dist.core.progress import Progress, Report
+from rec_dist.core.ranks import Ranks
+from rec_dist.core.schema import LABEL, Schema
+from rec_dist.data.shards import Columns
+from rec_dist.engine.checkpoints import load_checkpoint
+from rec_dist.engine.job import Job
+from rec_dist.engine.network import SCORING_BATCH_SIZE, Network
+from rec_dist.engine.runs import Run
+from rec_dist.engine.settings import Recipe
+from rec_dist.metrics.binary import BinaryMetrics
+from rec_dist.preparation.criteo import CriteoBlock, read_criteo
+from rec_dist.preparation.encoding import Encoder
+from rec_dist.serving.score_files import score_writer
+
+
+def scoring_job(run: Run, data: Path, schema: Schema, workers: int | None) -> Job:
+    """A job for the machine at hand, whichever one the run was trained on."""
+    if schema.fields != run.schema.fields:
+        raise UserError(f"{data} was prepared with other vocabularies than {run.folder}: pass its raw file instead")
+    recipe = Recipe.parse(run.file.recipe.model, run.file.recipe.portable_values)
+    return Job.resolve(data, schema, recipe, workers)
+
+
+def evaluate_split(run: Run, job: Job, split: str, ranks: Ranks, report: Report) -> BinaryMetrics:
+    network = _best_network(run, job, ranks)
+    total = -(-job.schema.splits[split].rows // (SCORING_BATCH_SIZE * ranks.size))
+
+    def batches() -> Iterator[Columns]:
+        for done, columns in enumerate(network.held_out(split), 1):
+            yield columns
+            report(Progress("evaluating", done, total))
+
+    return network.evaluate(batches())
+
+
+def evaluate_raw(run: Run, job: Job, raw: Path, ranks: Ranks, report: Report) -> BinaryMetrics:
+    blocks = _encoded_blocks(run, raw, True, report)
+    return _best_network(run, job, ranks).evaluate(batch for _, batches in blocks for batch in batches)
+
+
+@torch.no_grad()
+def predict(
+    run: Run, job: Job, raw: Path, out: Path, suffix: str, keep: Sequence[str], ranks: Ranks, report: Report
+) -> int:
+    """Write each raw row's click probability, in order, and return the number of rows."""
+    network = _best_network(run, job, ranks)
+    network.task.eval()
+    count = 0
+    with score_writer(out, suffix, keep) as write:
+        for block, batches in _encoded_blocks(run, raw, False, report):
+            logits = torch.cat([network.task(batch, rows) for batch, _, rows in network.looked_up(batches)])
+            if len(overflowed := logits.isnan().nonzero()):
+                raise UserError(f"{block.source.place(int(overflowed[0]))}: its numbers are too large to score")
+            kept = block.text(keep).columns if keep else []
+            write(kept, logits.double().sigmoid().cpu().numpy())
+            count += len(logits)
+    return count
+
+
+def _best_network(run: Run, job: Job, ranks: Ranks) -> Network:
+    network = Network(job, ranks)
+    load_checkpoint(run.folder, run.state.best_step, network)
+    return network
+
+
+def _encoded_blocks(run: Run, raw: Path, labelled: bool, report: Report) -> Iterator[tuple[CriteoBlock, list[Columns]]]:
+    encode = Encoder(run.folder, run.schema.fields)
+    done, total = 0, raw.stat().st_size
+    for block in read_criteo([raw], labelled):
+        table = block.parse(labelled)
+        columns = encode(table) | ({LABEL: table[LABEL].to_numpy()} if labelled else {})
+        starts = range(0, table.num_rows, SCORING_BATCH_SIZE)
+        yield block, [{name: column[at : at + SCORING_BATCH_SIZE] for name, column in columns.items()} for at in starts]
+        done += block.source.stored_bytes
+        report(Progress("scoring", done, total))
