@@ -7,7 +7,8 @@ import torch
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
-from torchrec.distributed.planner.types import PlannerError
+from torchrec.distributed.planner.storage_reservations import FixedPercentageStorageReservation
+from torchrec.distributed.planner.types import KernelConfig, PlannerError, TopologyFactory, TrainerConfig
 from torchrec.distributed.types import ParameterSharding
 
 from rec_dist.core.errors import UserError
@@ -15,6 +16,7 @@ from rec_dist.core.ranks import Ranks
 from rec_dist.embeddings.base import Tables
 from rec_dist.embeddings.placement import SHARDINGS_BY_DEVICE, Placement
 
+_GPU_SHARE_FOR_DENSE_LAYERS = 0.15
 _WIDTH_STEP = 4  # FBGEMM wants each shard's width to be a multiple of this
 
 
@@ -45,7 +47,10 @@ def plan_tables(
             min_partition=block if sharding == "column_wise" else None,
         )
     collection = EmbeddingBagCollection(configs, device=torch.device("meta"))
-    planner = EmbeddingShardingPlanner(_topology(ranks), batch_size, constraints=constraints, stats=[], debug=False)
+    reserve = FixedPercentageStorageReservation(_GPU_SHARE_FOR_DENSE_LAYERS)
+    planner = EmbeddingShardingPlanner(
+        _topology(ranks), batch_size, storage_reservation=reserve, constraints=constraints, stats=[], debug=False
+    )
     try:
         shardings = planner.plan(collection, [sharder]).get_plan_for_module("")
     except PlannerError as error:
@@ -58,7 +63,10 @@ def _topology(ranks: Ranks) -> Topology:
     if ranks.device.type == "cuda":
         gpu_bytes = torch.cuda.get_device_properties(ranks.device).total_memory
     host_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // ranks.size
-    return Topology(ranks.size, ranks.device.type, hbm_cap=gpu_bytes, ddr_cap=host_bytes, local_world_size=ranks.size)
+    trainer = TrainerConfig(
+        world_size=ranks.size, local_world_size=ranks.size, hbm_cap_bytes=gpu_bytes, ddr_cap_bytes=host_bytes
+    )
+    return TopologyFactory.create_topology(trainer, kernel_config=KernelConfig(compute_device=ranks.device.type))
 
 
 def _round_up(number: int, step: int) -> int:

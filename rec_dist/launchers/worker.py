@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -35,7 +35,22 @@ def join_group(ranks: Ranks, meeting_file: Path) -> None:
         os.environ[name] = _LOOPBACK
     store = dist.FileStore(str(meeting_file), ranks.size)
     backend = "nccl" if ranks.device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, store=store, rank=ranks.rank, world_size=ranks.size)
+    with _threads_that_wait_their_turn():
+        dist.init_process_group(backend, store=store, rank=ranks.rank, world_size=ranks.size)
+
+
+@contextmanager
+def _threads_that_wait_their_turn() -> Iterator[None]:
+    """Threads started in this block do not preempt others when they wake.
+
+    With every core busy, gloo's socket thread would preempt the holder of a lock, and then spin on that lock.
+    """
+    with ExitStack() as restore:
+        with suppress(AttributeError, OSError):  # only Linux has the policy, and some sandboxes refuse it
+            before = os.sched_getscheduler(0), os.sched_getparam(0)
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+            restore.callback(os.sched_setscheduler, 0, *before)
+        yield
 
 
 @contextmanager

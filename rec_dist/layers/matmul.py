@@ -12,10 +12,10 @@ _ONEDNN_MIN_PRODUCTS = 1 << 22  # below this, its set-up costs more than it save
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right` for two matrices, outside autograd."""
-    if _prefers_onednn(left, right):
-        product: Tensor = torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
-        return product
-    return left @ right
+    if not _prefers_onednn(left, right):
+        return left @ right
+    # Given a matrix with gaps between its rows, oneDNN falls back on a loop thousands of times slower.
+    return _onednn_linear(left, right.T if right.T.is_contiguous() else right.contiguous().T)
 
 
 def compute_dtype(x: Tensor) -> torch.dtype:
@@ -43,13 +43,20 @@ def _prefers_onednn(left: Tensor, right: Tensor) -> bool:
     return _ONEDNN_IS_FASTER and large and left.is_cpu and compute_dtype(left) == torch.float32
 
 
+def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
 class _Affine(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return matmul(x, weight.T).add_(bias)
+        return _onednn_linear(x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         x, weight = ctx.saved_tensors
-        return matmul(grad, weight), matmul(grad.T, x), grad.sum(0)
+        weight_grad, bias_grad = torch.ops.aten.mkldnn_linear_backward_weights(
+            grad.to_mkldnn(), x.to_mkldnn(), weight, True
+        )
+        return matmul(grad, weight), weight_grad, bias_grad

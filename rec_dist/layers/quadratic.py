@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rec_dist.layers.matmul import compute_dtype, matmul
 
-_SLICE_BYTES = {"cpu": 2 << 20, "cuda": 256 << 20}
+_SLICE_BYTES = {"cpu": 4 << 20, "cuda": 256 << 20}
 
 
 def bilinear_forms(weight: Tensor, a: Tensor, b: Tensor) -> Tensor:
