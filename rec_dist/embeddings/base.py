@@ -54,7 +54,7 @@ class Lookup(ABC):
         """Read the rows as they are now. They are no part of an autograd graph."""
 
     @abstractmethod
-    def update(self, gradients: Rows, learning_rate: float) -> None:
+    def update(self, gradients: Rows) -> None:
         """Take one optimizer step on the gradients of `rows()`, summed over ranks."""
 
 
@@ -63,6 +63,11 @@ class Embeddings(ABC):
         """Without an optimizer, the tables only serve look-ups."""
         self.tables = tables
         self.optimizer = optimizer
+        self.learning_rate = 0.0
+
+    def set_learning_rate(self, learning_rate: float) -> None:
+        """Call it between steps: FBGEMM fixes the rate of an update when the rows are read."""
+        self.learning_rate = learning_rate
 
     @abstractmethod
     def request(self, ids: Tensor) -> Lookup:

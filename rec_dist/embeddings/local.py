@@ -48,8 +48,8 @@ class _LocalLookup(Lookup):
         rows: Rows = self.table.kernels.gather(self.table.values, self.table.offsets, self.ids)
         return rows
 
-    def update(self, gradients: Rows, learning_rate: float) -> None:
+    def update(self, gradients: Rows) -> None:
         table = self.table
         ids = table.ranks.concatenate(self.ids, dim=1)
         gradients = Rows(*map(table.ranks.concatenate, gradients))
-        table.kernels.update(table.values, table.accumulators, table.offsets, ids, gradients, learning_rate)
+        table.kernels.update(table.values, table.accumulators, table.offsets, ids, gradients, table.learning_rate)

@@ -1,5 +1,10 @@
 """Tables spread over the ranks by TorchRec, and updated by FBGEMM's fused optimizers."""
 
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 import torch.distributed as dist
 from fbgemm_gpu.split_embedding_configs import EmbOptimType
@@ -25,6 +30,10 @@ from rec_dist.embeddings.planning import plan_tables
 
 _FUSED_OPTIMIZERS = {"adagrad": EmbOptimType.EXACT_ADAGRAD, "sgd": EmbOptimType.EXACT_SGD}
 
+# Both are notes from torch to the authors of TorchRec and FBGEMM, given in every job.
+warnings.filterwarnings("ignore", "fbgemm::.* an autograd kernel was not registered")
+logging.getLogger("torch.fx._symbolic_trace").setLevel(logging.ERROR)
+
 
 class ShardedEmbeddings(Embeddings):
     def __init__(
@@ -37,9 +46,10 @@ class ShardedEmbeddings(Embeddings):
         sharder = EmbeddingBagCollectionSharder(
             fused_params={"optimizer": _FUSED_OPTIMIZERS[rule], "eps": ADAGRAD_EPSILON}
         )
-        self.plan = plan_tables(tables, placement, sharder, batch_size, ranks)
         environment = ShardingEnv.from_process_group(dist.group.WORLD)
-        self.module = sharder.shard(self.plan.collection, self.plan.shardings, environment, ranks.device)
+        with _without_notices():
+            self.plan = plan_tables(tables, placement, sharder, batch_size, ranks)
+            self.module = sharder.shard(self.plan.collection, self.plan.shardings, environment, ranks.device)
         # Data-parallel tables have no fused optimizer: they are plain parameters, for us to update.
         parameters = dict(self.module.named_parameters())
         self._replicas = {
@@ -78,15 +88,16 @@ class ShardedEmbeddings(Embeddings):
         return TableShard(name, row, column, values.detach()[:, :kept], accumulators, replicated)
 
     def set_learning_rate(self, learning_rate: float) -> None:
+        super().set_learning_rate(learning_rate)
         fused = self.module.fused_optimizer
         for group in fused.param_groups:
             group["lr"] = learning_rate
         fused.step()  # all it does is hand the rate to the kernels
 
-    def update_replicas(self, learning_rate: float) -> None:
+    def update_replicas(self) -> None:
         for key, replica in self._replicas.items():
             total = replica.grad * self.ranks.size  # TorchRec has averaged it
-            apply_gradients(replica.detach(), self._replica_accumulators.get(key), total, learning_rate)
+            apply_gradients(replica.detach(), self._replica_accumulators.get(key), total, self.learning_rate)
         self.module.zero_grad()
 
 
@@ -114,15 +125,26 @@ class _ShardedLookup(Lookup):
         output, dim = self._output.detach(), tables.tables.dim
         return Rows(output[..., :dim].index_select(1, self._order), output[..., dim].index_select(1, self._order))
 
-    def update(self, gradients: Rows, learning_rate: float) -> None:
+    def update(self, gradients: Rows) -> None:
         dim = self._tables.tables.dim
         padded = torch.zeros_like(self._output)
         padded[:, self._order, :dim] = gradients.vectors
         padded[:, self._order, dim] = gradients.weights
-        self._tables.set_learning_rate(learning_rate)
         self._output.backward(padded)
-        self._tables.update_replicas(learning_rate)
+        self._tables.update_replicas()
 
 
 def _weight_name(key: str) -> str:
     return f"embedding_bags.{key}.weight"
+
+
+@contextmanager
+def _without_notices() -> Iterator[None]:
+    """TorchRec logs a warning for each data-parallel table, and calls deprecated parts of torch."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            yield
+    finally:
+        logging.disable(before)

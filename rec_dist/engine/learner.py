@@ -22,7 +22,6 @@ class Learner:
         accumulator = settings.table_accumulator / job.batch_size**2
         self.network = Network(job, ranks, TableOptimizer(settings.table_optimizer, accumulator))
         self.reader = self.network.reader("train", job.batch_size, settings.seed)
-        self.rate_factor = 1.0
 
         parameters = list(self.network.task.parameters())
         # All dense gradients are views of one buffer, so that one all-reduce serves them.
@@ -31,7 +30,12 @@ class Learner:
         for parameter, gradient in zip(parameters, self._gradients.split(sizes), strict=True):
             parameter.grad = gradient.view_as(parameter)
         fused = settings.optimizer != "adagrad" or job.device == "cpu"
-        self.optimizer = _DENSE_OPTIMIZERS[settings.optimizer](parameters, settings.learning_rate, fused=fused)
+        self.optimizer = _DENSE_OPTIMIZERS[settings.optimizer](parameters, fused=fused)
+        self.scale_learning_rates(1.0)
+
+    def scale_learning_rates(self, factor: float) -> None:
+        self.optimizer.param_groups[0]["lr"] = self._settings.learning_rate * factor
+        self.network.embeddings.set_learning_rate(self._settings.table_learning_rate * factor)
 
     def steps(self, start: int, stop: int) -> Iterator[Tensor]:
         """Take steps `start` to `stop`, and yield the loss after each."""
@@ -56,8 +60,7 @@ class Learner:
 
         wait_for_gradients = self._ranks.start_sum(self._gradients)
         gradients = Rows(*(torch.zeros_like(part) if part.grad is None else part.grad for part in rows))
-        lookup.update(gradients, self._settings.table_learning_rate * self.rate_factor)
+        lookup.update(gradients)
         wait_for_gradients()
-        self.optimizer.param_groups[0]["lr"] = self._settings.learning_rate * self.rate_factor
         self.optimizer.step()
         return (totals / weights).sum()

@@ -42,7 +42,7 @@ def train(job: Job, run: Path, ranks: Ranks, report: Report) -> TrainResult:
     else:
         learner.network.embeddings.initialise(settings.seed)
     schedule = Schedule(settings, list(state.history))
-    learner.rate_factor = schedule.rate_factor
+    learner.scale_learning_rates(schedule.rate_factor)
 
     per_epoch = learner.reader.steps_per_epoch
     last_step = min(settings.epochs * per_epoch, settings.max_steps or 2**62)
@@ -67,7 +67,7 @@ def train(job: Job, run: Path, ranks: Ranks, report: Report) -> TrainResult:
                 _write_metrics(run, state.history, per_epoch)
             if schedule.exhausted:
                 break
-            learner.rate_factor = schedule.rate_factor
+            learner.scale_learning_rates(schedule.rate_factor)
             meter.restart()
     except NotFiniteError:
         kept = f"the checkpoint of step {state.step:,} is kept" if state.step else "no checkpoint had been written"

@@ -21,13 +21,13 @@ class TrainSettings(Settings):
     optimizer: Literal["adam", "adagrad", "sgd"] = "adam"
     learning_rate: PositiveFloat = 0.001
     table_optimizer: Literal["adagrad", "sgd"] = "adagrad"
-    table_learning_rate: PositiveFloat = 0.05
-    table_accumulator: NonNegativeFloat = 1.0
+    table_learning_rate: PositiveFloat = 0.02
+    table_accumulator: NonNegativeFloat = 10.0
 
     validations_per_epoch: PositiveInt = 2
     monitor: Literal["logloss", "auc"] = "logloss"
-    learning_rate_drop: Annotated[float, Field(gt=0, le=1)] = 0.3
-    patience: PositiveInt = 3
+    learning_rate_drop: Annotated[float, Field(gt=0, le=1)] = 0.5
+    patience: PositiveInt = 4
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["auto", "fp32", "bf16"] = "auto"

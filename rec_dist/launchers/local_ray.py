@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,6 +37,7 @@ def local_ray(scratch: Path, cpus: int, gpus: int) -> Iterator[None]:
         # Without this file in its home, Ray asks cloud metadata services where it runs, usage statistics or not.
         (scratch / "ray_bootstrap_config.yaml").write_text("{}")
         home = str(Path.home())
+        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
             os.environ["HOME"] = str(scratch)
             ray.init(
@@ -53,3 +55,6 @@ def local_ray(scratch: Path, cpus: int, gpus: int) -> Iterator[None]:
             yield
         finally:
             ray.shutdown(wait_for_processes=True)
+            for number, handler in handlers.items():
+                if signal.getsignal(number) is not handler:  # Ray's own would outlive it
+                    signal.signal(number, handler)

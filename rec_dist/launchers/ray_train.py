@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Thread
-from typing import Any
+from typing import Any, cast
 
 import ray.train
 import ray.train.torch
@@ -62,10 +62,13 @@ def launch(work: Work[Result], job: Job, scratch: Path, report: Report) -> Resul
             run_config=ray.train.RunConfig(name="job", storage_path=str(scratch)),
         )
         try:
-            result: Result = trainer.fit().return_value
+            return cast(Result, trainer.fit().return_value)
         except ray.train.WorkerGroupError as error:
             raise _first_cause(error) from None
-    return result
+        except SystemExit as stop:
+            if stop.code:
+                raise
+            raise KeyboardInterrupt from None  # Ray Train answers Ctrl-C by exiting as if all were well
 
 
 @contextmanager

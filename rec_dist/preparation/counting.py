@@ -4,6 +4,8 @@ from threading import Lock
 
 import numpy as np
 import pyarrow as pa
+from numba import njit
+from numpy.typing import NDArray
 
 from rec_dist.preparation.encoding import Vocabulary
 from rec_dist.preparation.keys import Codes, KeyIndex, keys_of
@@ -33,7 +35,7 @@ class ValueCounter:
         with self._lock:
             if not len(self._counts):
                 self._counts = np.zeros(len(self._index.keys), np.int64)
-            np.add.at(self._counts, codes, 1)
+            _count(self._counts, codes)
 
     def choose(self, min_count: int) -> tuple[Vocabulary, Codes]:
         """The values counted `min_count` times, most frequent first, and the final id of each code."""
@@ -45,3 +47,9 @@ class ValueCounter:
             values = values.cast(pa.large_string())  # a field's text can pass 2 GiB
         vocabulary = Vocabulary(values.take(kept).combine_chunks())
         return vocabulary, vocabulary.ids(keys)
+
+
+@njit(nogil=True, cache=True)
+def _count(counts: NDArray[np.int64], codes: Codes) -> None:
+    for code in codes:  # np.add.at would hold the GIL
+        counts[code] += 1

@@ -17,6 +17,7 @@ from rec_dist.preparation.text import MAX_LINE_BYTES, TextBlock, line_too_long, 
 NUMERIC = tuple(f"I{n}" for n in range(1, 14))
 CATEGORICAL = tuple(f"C{n}" for n in range(1, 27))
 COLUMNS = (LABEL, *NUMERIC, *CATEGORICAL)
+_NULLS = frozenset(pyarrow.csv.ConvertOptions().null_values)
 _LARGEST_NUMBER = float(np.finfo(np.float32).max)
 
 
@@ -26,20 +27,22 @@ class CriteoBlock:
     delimiter: str
     names: tuple[str, ...]
 
-    def parse(self, labelled: bool) -> pa.Table:
-        """The checked rows: label and counts as floats, tokens as text."""
+    def parse(self, labelled: bool) -> pa.RecordBatch:
+        """The checked rows: label and counts as floats (NaN if missing), tokens as text."""
         numeric = [LABEL, *NUMERIC] if labelled else list(NUMERIC)
         try:
             table = self._read(dict.fromkeys(numeric, pa.float64()) | dict.fromkeys(CATEGORICAL, pa.string()))
         except pa.ArrowInvalid as error:
             raise self._locate(numeric, error) from None
+        columns = {name: table[name].combine_chunks() for name in CATEGORICAL}
         for name in numeric:
             values = table[name].to_numpy()
             wrong = (values != 0) & (values != 1) if name == LABEL else np.abs(values) > _LARGEST_NUMBER
             if wrong.any():
                 row = int(wrong.argmax())
                 raise _wrong_cell(self.source.place(row), name, self.text([name])[name][row].as_py())
-        return table
+            columns[name] = pa.array(values)
+        return pa.record_batch(columns)
 
     def text(self, names: Collection[str]) -> pa.Table:
         """Columns exactly as written."""
@@ -51,14 +54,15 @@ class CriteoBlock:
             raise self._locate((), error) from None
 
     def _read(self, types: dict[str, pa.DataType]) -> pa.Table:
+        quoted = b'"' in self.source.text
         table = pyarrow.csv.read_csv(
             pa.BufferReader(self.source.text),
             pyarrow.csv.ReadOptions(column_names=self.names, use_threads=False, block_size=MAX_LINE_BYTES),
-            pyarrow.csv.ParseOptions(delimiter=self.delimiter),
+            pyarrow.csv.ParseOptions(delimiter=self.delimiter, quote_char=quoted and '"'),
             pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types)),
         )
         # A quote that is never closed would swallow the lines after it.
-        if b'"' in self.source.text and table.num_rows != sum(1 for _ in self.source.lines()):
+        if quoted and table.num_rows != sum(1 for _ in self.source.lines()):
             raise pa.ArrowInvalid("a quoted value spans lines")
         return table
 
@@ -81,10 +85,12 @@ def read_criteo(paths: Sequence[Path], labelled: bool) -> Iterator[CriteoBlock]:
     for path in paths:
         layout, empty = None, True
         for source in read_blocks(path):
-            if layout is None and source.text.strip(b"\r\n" + BOM_UTF8):
+            if layout is None:
+                source = replace(source, text=source.text.removeprefix(BOM_UTF8))
+            if layout is None and not source.is_blank:
                 layout = _first_block(source, labelled)
                 source = layout.source
-            if layout is not None and source.text.strip(b"\r\n"):
+            if layout is not None and not source.is_blank:
                 empty = False
                 yield replace(layout, source=source)
         if empty:
@@ -92,7 +98,6 @@ def read_criteo(paths: Sequence[Path], labelled: bool) -> Iterator[CriteoBlock]:
 
 
 def _first_block(source: TextBlock, labelled: bool) -> CriteoBlock:
-    source = replace(source, text=source.text.removeprefix(BOM_UTF8))
     number, line = next(source.lines())
     place = f"{source.path}, line {number}"
     delimiter = max("\t,;", key=lambda mark: line.count(mark.encode()))
@@ -133,9 +138,6 @@ def _cells(line: bytes, delimiter: str, place: str) -> list[str]:
         raise UserError(f"{place}, column {column}: not UTF-8 text (a gzipped file's name must end in .gz)") from None
     except csv.Error as error:
         raise UserError(f"{place}: cannot tell the columns apart; is a quote left open? ({error})") from None
-
-
-_NULLS = frozenset(pyarrow.csv.ConvertOptions().null_values)
 
 
 def _is_number(cell: str) -> bool:

@@ -35,8 +35,8 @@ class Encoder:
         self._fields = fields
         self._vocabularies = {f.name: Vocabulary(load_vocabulary(folder, f)) for f in fields if f.has_vocabulary}
 
-    def __call__(self, raw: pa.Table) -> Columns:
-        return {field.name: self._encode(field, raw[field.name].combine_chunks()) for field in self._fields}
+    def __call__(self, raw: pa.RecordBatch) -> Columns:
+        return {field.name: self._encode(field, raw[field.name]) for field in self._fields}
 
     def _encode(self, field: Field, column: pa.Array) -> NDArray[Any]:
         if field.has_vocabulary:
@@ -61,7 +61,7 @@ def encode_without_vocabulary(field: Field, column: pa.Array) -> NDArray[Any]:
 
 def _transformed(field: Field, column: pa.Array) -> NDArray[np.float64]:
     """The column's numbers after the field's transform, with NaN where a missing one keeps its own id."""
-    numbers: NDArray[np.float64] = column.to_numpy(zero_copy_only=False)
+    numbers: NDArray[np.float64] = column.to_numpy()
     if field.missing != "own_id":
         numbers = np.where(np.isnan(numbers), 0.0, numbers)
     if field.transform == "log":

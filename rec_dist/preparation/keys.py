@@ -59,18 +59,25 @@ class KeyIndex:
         return _find(self._slots, self._keys, keys)
 
 
+@njit(nogil=True, cache=True, inline="always")
+def _word(text: NDArray[np.uint8], start: int, length: int) -> np.uint64:
+    word = np.uint64(0)
+    for byte in range(length):
+        word |= np.uint64(text[np.uint64(start + byte)]) << np.uint64(8 * byte)
+    return word
+
+
 @njit(nogil=True, cache=True)
 def _text_keys(text: NDArray[np.uint8], bounds: NDArray[np.integer]) -> Keys:
     keys = np.empty(len(bounds) - 1, np.uint64)
     for row in range(len(keys)):
         start, stop = bounds[row], bounds[row + 1]
         key = np.uint64(stop - start) * _GOLDEN
-        while start < stop:
-            word = np.uint64(0)
-            for byte in range(min(8, stop - start)):
-                word |= np.uint64(text[np.uint64(start + byte)]) << np.uint64(8 * byte)
-            key = mix(key ^ word)
+        while stop - start >= 8:
+            key = mix(key ^ _word(text, start, 8))
             start += 8
+        if start < stop:
+            key = mix(key ^ _word(text, start, stop - start))
         keys[row] = key
     return keys
 

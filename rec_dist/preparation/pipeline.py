@@ -6,7 +6,6 @@
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rec_dist.core.errors import UserError
+from rec_dist.core.machine import keep_heap
 from rec_dist.core.outputs import check_replaceable, staged_folder
 from rec_dist.core.progress import Progress, Report
 from rec_dist.core.schema import LABEL, SPLITS, Field, Schema, Shard, Split
@@ -29,8 +29,8 @@ from rec_dist.preparation.splits import TRAIN, Splitter, shuffled_positions, spl
 from rec_dist.preparation.threads import map_in_threads
 
 BUCKET_ROWS = 1 << 19
-# A row on its way is int32 cells: one per field (a number keeps its float32 bits), then these two.
-_LABEL_CELL, _SPLIT_CELL = -2, -1
+# A row on its way is int32 cells: these two, then one per field (a number keeps its float32 bits).
+_LABEL_CELL, _SPLIT_CELL = 0, 1
 
 
 def prepare_criteo(
@@ -38,10 +38,11 @@ def prepare_criteo(
 ) -> Schema:
     _check_inputs(paths, out)
     check_replaceable(out, overwrite, Schema.file_name, {VOCABULARIES, *SPLITS})
+    keep_heap()
     with staged_folder(out) as folder, TemporaryDirectory(dir=folder) as scratch:
         job = _Preparation(plan_fields(NUMERIC, CATEGORICAL, settings), settings, folder, Path(scratch), report)
-        block_rows = job.read(read_criteo(paths, labelled=True), sum(path.stat().st_size for path in paths))
-        shuffled = job.shuffle(block_rows)
+        bounds = job.read(read_criteo(paths, labelled=True), sum(path.stat().st_size for path in paths))
+        shuffled = job.shuffle(bounds)
         schema = job.write(shuffled)
         schema.save(folder)
     return schema
@@ -92,26 +93,27 @@ class _Preparation:
     def __init__(
         self, fields: list[Field], settings: PrepareSettings, folder: Path, scratch: Path, report: Report
     ) -> None:
-        self._fields, self._settings, self._report = fields, settings, report
+        self._fields = dict(enumerate(fields, 2))  # by cell
+        self._settings, self._report = settings, report
         self._folder, self._scratch = folder, scratch
-        self._counters = {cell: ValueCounter() for cell, field in enumerate(fields) if field.has_vocabulary}
+        self._counters = {cell: ValueCounter() for cell, field in self._fields.items() if field.has_vocabulary}
         self._final_ids: dict[int, Codes] = {}
 
     def read(self, blocks: Iterator[CriteoBlock], total_bytes: int) -> list[int]:
-        """Return the number of rows in each block."""
-        block_rows, done = [], 0
+        """Return the number of each block's first row, and then the number of rows."""
+        bounds, done = [0], 0
         for rows, stored_bytes in map_in_threads(self._read_block, enumerate(blocks)):
-            block_rows.append(rows)
+            bounds.append(bounds[-1] + rows)
             done += stored_bytes
-            self._report(Progress("reading", done, total_bytes, f"{sum(block_rows):,} rows"))
-        return block_rows
+            self._report(Progress("reading", done, total_bytes, f"{bounds[-1]:,} rows"))
+        return bounds
 
     def _read_block(self, numbered: tuple[int, CriteoBlock]) -> tuple[int, int]:
         number, block = numbered
         raw = block.parse(labelled=True)
         cells = np.zeros((len(self._fields) + 2, raw.num_rows), np.int32)
-        for cell, field in enumerate(self._fields):
-            column = raw[field.name].combine_chunks()
+        for cell, field in self._fields.items():
+            column = raw[field.name]
             if field.has_vocabulary:
                 cells[cell] = self._counters[cell].code(tokens(field, column))
             else:
@@ -120,15 +122,15 @@ class _Preparation:
         np.save(self._block_path(number), cells)
         return raw.num_rows, block.source.stored_bytes
 
-    def shuffle(self, block_rows: list[int]) -> ShuffleFile:
-        *first_rows, total = accumulate(block_rows, initial=0)
-        splitter = self._splitter(len(block_rows), total)
+    def shuffle(self, bounds: list[int]) -> ShuffleFile:
+        *first_rows, total = bounds
+        splitter = self._splitter(len(first_rows), total)
         shuffled = ShuffleFile(self._scratch / "shuffled", total, len(self._fields) + 2, BUCKET_ROWS)
 
         def deal(number: int) -> None:
             cells = np.load(self._block_path(number))
             self._block_path(number).unlink()
-            positions = shuffled_positions(first_rows[number], block_rows[number], total, self._settings.seed)
+            positions = shuffled_positions(first_rows[number], cells.shape[1], total, self._settings.seed)
             cells[_SPLIT_CELL] = splitter(first_rows[number], positions)
             # AutoInt's published protocol counts held-out rows too.
             counted = np.flatnonzero((cells[_SPLIT_CELL] == TRAIN) | (self._settings.protocol == "autoint"))
@@ -136,8 +138,8 @@ class _Preparation:
                 counter.count(cells[cell].take(counted))
             shuffled.put(cells, positions)
 
-        for done, _ in enumerate(map_in_threads(deal, range(len(block_rows))), 1):
-            self._report(Progress("shuffling", done, len(block_rows)))
+        for done, _ in enumerate(map_in_threads(deal, range(len(first_rows))), 1):
+            self._report(Progress("shuffling", done, len(first_rows)))
         return shuffled
 
     def _splitter(self, blocks: int, total: int) -> Splitter:
@@ -159,7 +161,9 @@ class _Preparation:
         splits = {
             name: Split(clicks=clicks[name], group_rows=GROUP_ROWS, shards=tuple(shards[name])) for name in SPLITS
         }
-        return Schema(fields=tuple(self._fields), splits=splits, prepared_with=self._settings.model_dump(mode="json"))
+        return Schema(
+            fields=tuple(self._fields.values()), splits=splits, prepared_with=self._settings.model_dump(mode="json")
+        )
 
     def _choose_vocabulary(self, cell: int) -> None:
         vocabulary, self._final_ids[cell] = self._counters.pop(cell).choose(self._settings.min_count)
@@ -172,15 +176,18 @@ class _Preparation:
         written = []
         for number, split in enumerate(SPLITS):
             if len(rows := order[splits == number]):
-                groups = (self._columns(records[rows[at : at + GROUP_ROWS]]) for at in range(0, len(rows), GROUP_ROWS))
-                shard = write_shard(self._folder, f"{split}/{bucket:05}.parquet", self._fields, groups)
+                groups = (
+                    self._columns(records.take(rows[at : at + GROUP_ROWS], axis=0))
+                    for at in range(0, len(rows), GROUP_ROWS)
+                )
+                shard = write_shard(self._folder, f"{split}/{bucket:05}.parquet", list(self._fields.values()), groups)
                 written.append((split, shard, int(labels[splits == number].sum())))
         return written
 
     def _columns(self, records: NDArray[np.int32]) -> Columns:
         cells = np.ascontiguousarray(records.T)
         columns: Columns = {LABEL: cells[_LABEL_CELL]}
-        for cell, field in enumerate(self._fields):
+        for cell, field in self._fields.items():
             if field.has_vocabulary:
                 columns[field.name] = self._final_ids[cell].take(cells[cell])
             else:

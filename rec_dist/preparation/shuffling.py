@@ -1,6 +1,5 @@
 """Shuffling more rows than fit in memory."""
 
-import os
 from pathlib import Path
 from threading import Lock
 
@@ -37,15 +36,15 @@ class ShuffleFile:
         ends = np.cumsum(counts)
         with self._path.open("r+b") as file:
             for bucket in np.flatnonzero(counts):
-                file.seek(targets[bucket] * records.strides[0], os.SEEK_SET)
+                file.seek(targets[bucket] * records.strides[0])
                 file.write(records[ends[bucket] - counts[bucket] : ends[bucket]].data)
 
     def take(self, bucket: int) -> tuple[NDArray[np.int32], Positions]:
-        """A bucket's rows as [rows, cells], and the order in which to read them."""
+        """A bucket's rows as [rows, cells and one more], and the order in which to read them."""
         first = bucket * self._bucket_rows
         rows = min(self._bucket_rows, self._rows - first)
         records = np.fromfile(self._path, np.int32, rows * self._width, offset=4 * first * self._width)
         records = records.reshape(rows, self._width)
         order = np.empty(rows, np.int64)
         order[records[:, -1]] = np.arange(rows)
-        return records[:, :-1], order
+        return records, order

@@ -1,5 +1,6 @@
 """A text file, plain or compressed, in blocks of whole lines that can be parsed side by side."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -20,6 +21,10 @@ class TextBlock:
     first_line: int
     text: bytes
     stored_bytes: int  # the part of the file on disk that it came from, for progress
+
+    @property
+    def is_blank(self) -> bool:
+        return re.search(rb"[^\r\n]", self.text) is None
 
     def lines(self) -> Iterator[tuple[int, bytes]]:
         """The lines that are not empty, with their numbers in the file."""

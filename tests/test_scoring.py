@@ -1,0 +1,129 @@
+import csv
+import json
+import shutil
+from dataclasses import asdict
+from functools import partial
+
+import formulas
+import pyarrow.parquet as pq
+import pytest
+import torch
+from samples import line, read_split, stored_state
+from sklearn.metrics import log_loss, roc_auc_score
+
+from rec_dist import UserError, evaluate, predict, prepare, train
+from rec_dist.engine import tensor_files
+from rec_dist.engine.runs import Run
+from rec_dist.preparation import text
+from rec_dist.serving.scoring import evaluate_split, scoring_job
+
+
+def read_csv(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_evaluate_equals_scikit_learn_on_the_plain_model(cli, data, tmp_path, monkeypatch):
+    monkeypatch.setattr(tensor_files, "_FILE_BYTES", 3000)  # tables then span files
+    train(data, "fm", tmp_path, max_steps=9)
+    assert len(list(tmp_path.rglob("tables-*"))) > 10
+    columns = {name: torch.tensor(column) for name, column in read_split(data, "test").to_pydict().items()}
+    weights = {name: tensor.double() for name, tensor in stored_state(tmp_path).items()}
+    scores = formulas.logits("fm", weights, Run.open(tmp_path).schema.fields, columns).sigmoid()
+    expected = {
+        "rows": 300,
+        "auc": roc_auc_score(columns["label"], scores),
+        "logloss": log_loss(columns["label"], scores),
+    }
+    assert json.loads(cli("evaluate", tmp_path, "--json")[1]) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("workers", [2, 3])
+def test_evaluate_on_several_ranks(pool, data, run, workers):
+    opened = Run.open(run)
+    work = partial(evaluate_split, opened, scoring_job(opened, data, opened.schema, workers), "test")
+    assert asdict(pool.run(workers, work)[0]) == pytest.approx(asdict(evaluate(run)), abs=1e-6)
+
+
+def test_predict_keeps_the_input_order_and_needs_no_label(raw, run, tmp_path, monkeypatch):
+    lines = raw.read_text().splitlines(keepends=True)
+    (tmp_path / "backwards.txt").write_text("".join(row[2:] for row in reversed(lines)))
+    assert predict(run, raw, tmp_path / "a.csv") == 3000
+    monkeypatch.setattr(text, "BLOCK_BYTES", 50_000)
+    predict(run, tmp_path / "backwards.txt", tmp_path / "b.parquet", keep=["I2"])
+    scores, backwards = (
+        [float(row["score"]) for row in read_csv(tmp_path / "a.csv")],
+        pq.read_table(tmp_path / "b.parquet"),
+    )
+    assert backwards["score"].to_pylist()[::-1] == pytest.approx(scores, abs=1e-6)
+    assert backwards["I2"].to_pylist()[::-1] == [row.split("\t")[2] for row in lines]
+    labels, metrics = [int(row[0]) for row in lines], evaluate(run, data=raw)
+    assert (metrics.auc, metrics.logloss) == pytest.approx(
+        (roc_auc_score(labels, scores), log_loss(labels, scores)), abs=1e-6
+    )
+
+
+def test_missing_and_unseen_score_differently(run, tmp_path):
+    (tmp_path / "in.txt").write_text(line(C3="") + line(C3="never seen") + line(C3="nor this"))
+    predict(run, tmp_path / "in.txt", tmp_path / "out.csv")
+    missing, unseen, other = (float(row["score"]) for row in read_csv(tmp_path / "out.csv"))
+    assert unseen == pytest.approx(other, abs=1e-7)
+    assert missing != pytest.approx(unseen, abs=1e-5)
+
+
+def test_kept_text_is_no_formula_in_a_spreadsheet(run, tmp_path):
+    (tmp_path / "in.txt").write_text(line(I1=-1, C1="=1+1") + line(I1="2.0", C1="007"))
+    predict(run, tmp_path / "in.txt", tmp_path / "out.csv", keep=["I1", "C1"])
+    assert [(row["I1"], row["C1"]) for row in read_csv(tmp_path / "out.csv")] == [("-1", "'=1+1"), ("2.0", "007")]
+
+
+def test_predict_loses_nothing_and_leaves_nothing_half_written(cli, raw, run, tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 50_000)
+    bad, out = tmp_path / "bad.csv", tmp_path / "out.csv"
+    bad.write_text(raw.read_text() + "1\t2\n")
+    out.write_text("earlier")
+    for words, message in [
+        ([raw, "--out", out], "--overwrite"),
+        ([bad, "--out", out, "--overwrite"], "line 3001"),
+        ([bad, "--out", bad, "--overwrite"], "is the input file"),
+        ([raw, "--out", out, "--overwrite", "--keep", "C99"], "no column C99"),
+        ([raw, "--out", tmp_path / "out.txt"], ".csv or .parquet"),
+    ]:
+        status, _, error = cli("predict", run, *words)
+        assert (status, message in error) == (2, True)
+    assert out.read_text() == "earlier"
+    assert sorted(tmp_path.iterdir()) == [bad, out]
+
+
+def test_a_run_works_after_it_moves(raw, tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    prepare("criteo", raw, old / "data")
+    train(old / "data", "lr", old / "run", max_steps=3)
+    metrics = evaluate(old / "run")
+    old.rename(new)
+    assert evaluate(new / "run") == metrics
+    (new / "data").rename(tmp_path / "elsewhere")
+    assert evaluate(new / "run", data=tmp_path / "elsewhere") == metrics
+    prepare("criteo", raw, new / "data", seed=5)
+    with pytest.raises(UserError, match="no longer at"):
+        evaluate(new / "run")
+    with pytest.raises(UserError, match="pass its raw file"):
+        evaluate(new / "run", data=new / "data")
+    assert predict(new / "run", raw, tmp_path / "out.csv") == 3000
+
+
+@pytest.mark.parametrize(
+    ("pattern", "change", "message"),
+    [
+        ("tables-0-0.safetensors", lambda content: content[:-100], "checkpoint is damaged"),
+        ("dense.safetensors", lambda content: b"", "checkpoint is damaged"),
+        ("run.json", lambda content: content[:50], "run.json is damaged"),
+        ("run.json", lambda content: content.replace(b'"format_version": 1', b'"format_version": 99'), "version 99"),
+    ],
+)
+def test_a_damaged_or_newer_run_is_refused(run, tmp_path, pattern, change, message):
+    shutil.copytree(run, tmp_path / "run")
+    for path in tmp_path.rglob(pattern):
+        path.write_bytes(change(path.read_bytes()))
+    with pytest.raises(UserError, match=message):
+        evaluate(tmp_path / "run")
