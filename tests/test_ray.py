@@ -9,8 +9,8 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 import uuid
+from pathlib import Path
 
 import psutil
 import pytest
@@ -91,20 +91,27 @@ def test_an_error_on_one_rank_ends_the_job(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["data"]
 
 
-@pytest.mark.parametrize("victim", ["worker", "driver"])
-def test_a_stopped_process_ends_the_job_within_a_minute(data, tmp_path, victim):
+@pytest.mark.parametrize(
+    ("victim", "sent", "status"),
+    [
+        ("worker", signal.SIGKILL, 1),
+        ("driver", signal.SIGINT, 130),
+        ("driver", signal.SIGTERM, 130),
+        ("driver", signal.SIGKILL, -9),
+    ],
+)
+def test_a_stopped_process_ends_the_job_within_a_minute(data, tmp_path, victim, sent, status):
     settings = ["--set", "epochs=100000", "--set", "patience=100000"]
     job = Command("train", data, "--model", "fm", "--workers", 2, "--out", tmp_path / "run", *settings)
     job.wait_for("epoch 1.00: validation")
     workers = [process for process in job.processes() if "RayTrainWorker" in " ".join(process.info["cmdline"])]
     assert len(workers) == 2
-    start = time.monotonic()
-    if victim == "worker":
-        workers[1].kill()
-    else:
-        job.process.send_signal(signal.SIGINT)
-    assert job.finish(seconds=60) == {"worker": 1, "driver": 130}[victim]
-    assert time.monotonic() - start < 60
+    scratch = next(folder for folder in Path(workers[0].cwd()).parents if folder.name.startswith("rec-dist-"))
+    (workers[1] if victim == "worker" else job.process).send_signal(sent)
+    assert job.finish(seconds=50) == status, job.error
+    if status == -9:
+        shutil.rmtree(scratch)
+    assert not scratch.exists()
     assert evaluate(tmp_path / "run").rows == 300
 
 

@@ -82,7 +82,8 @@ def test_resuming_as_another_job_is_refused(raw, data, run, tmp_path):
 
 CHANGES = {
     "seed": 1, "epochs": 2, "max_steps": 5, "batch_size": 64, "optimizer": "adagrad", "learning_rate": 0.01,
-    "table_optimizer": "sgd", "table_learning_rate": 0.1, "table_accumulator": 0, "precision": "bf16",
+    "epsilon": 1, "table_optimizer": "sgd",
+    "table_learning_rate": 0.1, "table_accumulator": 0, "precision": "bf16",
     "init_std": 0.1, "dropout": 0.5, "fm_term": True, "learning_rate_drop": 0.1, "validations_per_epoch": 2,
 }  # fmt: skip
 
@@ -173,6 +174,7 @@ def test_damaged_data_is_named(cli, data, tmp_path, name, damage):
         ("--model fm --set device=cpu --set table_sharding.C3=row_wise", "table_sharding.C3=row_wise"),
         ("--model fm --set device=cpu --set table_sharding.C27=table_wise", "unknown field in table_sharding 'C27'"),
         ("--model fm --set device=cpu --set backend=local --set sharding=table_wise", "does not shard"),
+        ("--model fm --set optimizer=sgd --set epsilon=1", "no effect with optimizer=sgd"),
         ("--model fm --config absent.yaml", "absent.yaml"),
         ("--model fm --resume", "is not a run"),
     ],

@@ -144,7 +144,7 @@ def planted(tmp_path_factory):
 
 @pytest.mark.parametrize("model", SHAPES)
 def test_whole_runs_agree(pool, planted, tmp_path, model):
-    """Under the default optimizers and precision."""
+    """Under the default optimizers, while the models are still learning fast and small differences show most."""
     shape = {"lr": {}, "fm": {}, "deepfm": {"hidden": [64, 64]}, "xdeepfm": {"hidden": [64, 64], "cin": [8, 8, 8]}}[
         model
     ]
@@ -154,6 +154,18 @@ def test_whole_runs_agree(pool, planted, tmp_path, model):
         pool.train(make_job(planted, model, workers, epochs=2, batch_size=256, **shape, **PLACEMENTS[placement]), run)
         aucs.append(rec_dist.evaluate(run).auc)
     assert min(aucs) > 0.55
+    assert max(aucs) - min(aucs) <= 0.002
+
+
+def test_whole_runs_agree_in_bf16(pool, tmp_path):
+    write_synthetic_criteo(tmp_path / "rows.txt", 200_000)
+    rec_dist.prepare("criteo", tmp_path / "rows.txt", tmp_path / "data")
+    jobs = [make_job(tmp_path / "data", "deepfm", workers, epochs=2) for workers in (1, 2, 3)]
+    if not jobs[0].bf16:
+        pytest.skip("this processor has no bf16 instructions")
+    jobs.append(make_job(tmp_path / "data", "deepfm", epochs=2, precision="fp32"))
+    aucs = [pool.train(job, tmp_path / str(number)).validation.auc for number, job in enumerate(jobs)]
+    assert min(aucs) > 0.8
     assert max(aucs) - min(aucs) <= 0.002
 
 

@@ -196,8 +196,8 @@ def _print(as_json: bool, values: dict[str, Any], *lines: str) -> None:
 
 
 def main() -> None:
-    # Leave by an exception, so that partial outputs and workers are cleaned up.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    # Leave as on Ctrl-C, by an exception, so that partial outputs and workers are cleaned up.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="rec-dist")
     except (UserError, OSError) as error:

@@ -59,7 +59,7 @@ class Schema(RecordFile):
 
     fields: tuple[Field, ...]
     splits: dict[str, Split]
-    prepared_with: dict[str, Any] = {}
+    prepared_with: dict[str, Any] | None = None
 
     @property
     def embedded(self) -> list[Field]:

@@ -44,7 +44,7 @@ def prefetch(typing_context: Any, array: Any, position: Any) -> Any:
     """Start loading the cache line at `position`, which may lie outside the array."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = builder.bitcast(_row(context, builder, array, *arguments, 1), cgutils.voidptr_t)
+        address = builder.bitcast(_row(context, builder, array, arguments[0], arguments[1], 1), cgutils.voidptr_t)
         for_reading, keep_close, as_data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")

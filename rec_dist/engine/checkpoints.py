@@ -22,7 +22,7 @@ class TrainingState(RecordFile):
 
     step: int = 0
     best_step: int = 0
-    history: list[Validation] = []
+    history: tuple[Validation, ...] = ()
 
 
 def latest_state(run: Path) -> TrainingState | None:

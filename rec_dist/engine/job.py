@@ -16,6 +16,7 @@ from rec_dist.engine.settings import Recipe, TrainSettings
 
 _BATCH_SIZES = (128, 4096)
 _STEPS_PER_EPOCH = 200
+_BF16_BATCH_SIZE = 1024  # smaller batches gain little speed, and mean small data, where coarse rounding shows
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,9 @@ class Job:
         settings = recipe.train
         device = _device(settings)
         workers = _workers(workers, device)
-        bf16 = settings.precision == "bf16" or (settings.precision == "auto" and _has_bf16(device))
         batch_size = settings.batch_size or default_batch_size(schema.splits["train"].rows)
+        bf16_pays = batch_size >= _BF16_BATCH_SIZE and _has_bf16(device)
+        bf16 = settings.precision == "bf16" or (settings.precision == "auto" and bf16_pays)
         placement = _placement(settings, schema, device, workers)
         return cls(data.resolve(), schema, recipe, workers, device, bf16, batch_size, placement)
 

@@ -3,15 +3,13 @@
 from collections.abc import Iterator
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rec_dist.core.batch import Batch, Rows
 from rec_dist.core.ranks import Ranks
 from rec_dist.embeddings.base import Lookup, TableOptimizer
 from rec_dist.engine.job import Job
 from rec_dist.engine.network import Network
-
-_DENSE_OPTIMIZERS = {"adam": torch.optim.Adam, "adagrad": torch.optim.Adagrad, "sgd": torch.optim.SGD}
 
 
 class Learner:
@@ -29,8 +27,7 @@ class Learner:
         self._gradients = torch.zeros(sum(sizes), device=ranks.device)
         for parameter, gradient in zip(parameters, self._gradients.split(sizes), strict=True):
             parameter.grad = gradient.view_as(parameter)
-        fused = settings.optimizer != "adagrad" or job.device == "cpu"
-        self.optimizer = _DENSE_OPTIMIZERS[settings.optimizer](parameters, fused=fused)
+        self.optimizer = _dense_optimizer(parameters, job)
         self.scale_learning_rates(1.0)
 
     def scale_learning_rates(self, factor: float) -> None:
@@ -64,3 +61,14 @@ class Learner:
         wait_for_gradients()
         self.optimizer.step()
         return (totals / weights).sum()
+
+
+def _dense_optimizer(parameters: list[nn.Parameter], job: Job) -> torch.optim.Optimizer:
+    settings = job.recipe.train
+    if settings.optimizer == "sgd":
+        return torch.optim.SGD(parameters, fused=True)
+    # Far above torch's 1e-8, which blows rounding errors up into whole steps, so that worker counts drift apart.
+    epsilon = settings.epsilon / job.batch_size
+    if settings.optimizer == "adam":
+        return torch.optim.Adam(parameters, eps=epsilon, fused=True)
+    return torch.optim.Adagrad(parameters, eps=epsilon)

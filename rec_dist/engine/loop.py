@@ -60,7 +60,7 @@ def train(job: Job, run: Path, ranks: Ranks, report: Report) -> TrainResult:
                 schedule.history.append(_validate(learner, step, scheduled))
                 report(Message(f"epoch {step / per_epoch:.2f}: validation {schedule.history[-1].metrics}"))
             best_step = schedule.best.step if schedule.best else step
-            next_state = TrainingState(step=step, best_step=best_step, history=list(schedule.history))
+            next_state = TrainingState(step=step, best_step=best_step, history=tuple(schedule.history))
             save_checkpoint(run, learner, next_state)
             state = next_state
             if ranks.is_first:
@@ -86,7 +86,7 @@ def _validate(learner: Learner, step: int, scheduled: bool) -> Validation:
     return Validation(step=step, metrics=metrics, scheduled=scheduled)
 
 
-def _write_metrics(run: Path, history: list[Validation], per_epoch: int) -> None:
+def _write_metrics(run: Path, history: tuple[Validation, ...], per_epoch: int) -> None:
     lines = [{"step": entry.step, "epoch": entry.step / per_epoch, **asdict(entry.metrics)} for entry in history]
     (run / METRICS).write_text("".join(json.dumps(line) + "\n" for line in lines))
 

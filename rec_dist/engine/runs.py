@@ -12,10 +12,10 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.outputs import check_replaceable, hidden_sibling
 from rec_dist.core.records import RecordFile
 from rec_dist.core.schema import Schema
+from rec_dist.data.vocabularies import VOCABULARIES, copy_vocabularies
 from rec_dist.engine.checkpoints import CHECKPOINTS, TrainingState, latest_state
 from rec_dist.engine.job import Job
 from rec_dist.engine.settings import RESUMABLE_SETTINGS, Recipe
-from rec_dist.data.vocabularies import VOCABULARIES, copy_vocabularies
 
 METRICS = "metrics.jsonl"
 

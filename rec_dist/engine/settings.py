@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.records import Record
@@ -19,7 +19,8 @@ class TrainSettings(Settings):
     batch_size: PositiveInt | None = None
 
     optimizer: Literal["adam", "adagrad", "sgd"] = "adam"
-    learning_rate: PositiveFloat = 0.001
+    learning_rate: PositiveFloat = 0.0005
+    epsilon: PositiveFloat = 0.01
     table_optimizer: Literal["adagrad", "sgd"] = "adagrad"
     table_learning_rate: PositiveFloat = 0.02
     table_accumulator: NonNegativeFloat = 10.0
@@ -33,7 +34,14 @@ class TrainSettings(Settings):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     backend: Literal["auto", "local", "sharded"] = "auto"
     sharding: Sharding = "auto"
-    table_sharding: dict[str, Sharding] = {}
+    table_sharding: dict[str, Sharding] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _refuse_what_sgd_would_ignore(self) -> Self:
+        for name, optimizer in (("epsilon", "optimizer"), ("table_accumulator", "table_optimizer")):
+            if getattr(self, optimizer) == "sgd" and getattr(self, name) != TrainSettings.model_fields[name].default:
+                raise ValueError(f"setting {name} has no effect with {optimizer}=sgd")
+        return self
 
 
 # These say how a run is computed or when it ends, not what it learns, so a resumed run may change them.

@@ -37,7 +37,7 @@ def local_ray(scratch: Path, cpus: int, gpus: int) -> Iterator[None]:
         # Without this file in its home, Ray asks cloud metadata services where it runs, usage statistics or not.
         (scratch / "ray_bootstrap_config.yaml").write_text("{}")
         home = str(Path.home())
-        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+        on_sigterm = signal.getsignal(signal.SIGTERM)
         try:
             os.environ["HOME"] = str(scratch)
             ray.init(
@@ -52,9 +52,8 @@ def local_ray(scratch: Path, cpus: int, gpus: int) -> Iterator[None]:
                 _temp_dir=str(scratch),
             )
             os.environ["HOME"] = home
+            if signal.getsignal(signal.SIGTERM) is not on_sigterm:  # Ray's handler would skip the clean-up
+                signal.signal(signal.SIGTERM, on_sigterm)
             yield
         finally:
             ray.shutdown(wait_for_processes=True)
-            for number, handler in handlers.items():
-                if signal.getsignal(number) is not handler:  # Ray's own would outlive it
-                    signal.signal(number, handler)

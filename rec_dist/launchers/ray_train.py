@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Thread
-from typing import Any, cast
+from typing import Any
 
 import ray.train
 import ray.train.torch
@@ -34,6 +34,11 @@ class _OwnProcessGroup(ray.train.torch.TorchConfig):
         return _SharedDevices
 
 
+class _Trainer(ray.train.torch.TorchTrainer):
+    def _register_sigint_handler(self, controller: object) -> None:
+        """Let Ctrl-C raise KeyboardInterrupt. Ray's handler ends the process before anything is cleaned up."""
+
+
 def launch(work: Work[Result], job: Job, scratch: Path, report: Report) -> Result:
     """Run on the Ray instance that this process is connected to, and return the first rank's result."""
     threads, home = max(1, usable_cores() // job.workers), str(Path.home())
@@ -55,20 +60,16 @@ def launch(work: Work[Result], job: Job, scratch: Path, report: Report) -> Resul
             torch.distributed.destroy_process_group()
             return result
 
-        trainer = ray.train.torch.TorchTrainer(
+        trainer = _Trainer(
             on_worker,
             torch_config=_OwnProcessGroup(),
             scaling_config=ray.train.ScalingConfig(num_workers=job.workers, use_gpu=job.device == "cuda"),
             run_config=ray.train.RunConfig(name="job", storage_path=str(scratch)),
         )
         try:
-            return cast(Result, trainer.fit().return_value)
+            return trainer.fit().return_value
         except ray.train.WorkerGroupError as error:
             raise _first_cause(error) from None
-        except SystemExit as stop:
-            if stop.code:
-                raise
-            raise KeyboardInterrupt from None  # Ray Train answers Ctrl-C by exiting as if all were well
 
 
 @contextmanager

@@ -11,7 +11,7 @@ def pairwise_dots(vectors: Tensor) -> Tensor:
 
 
 class _PairwiseDots(torch.autograd.Function):
-    """Half of (the square of the sum less the sum of squares). Autograd would write four tensors of the input's size."""
+    """(Square of the sum - sum of squares) / 2, with one temporary of the input's size where autograd makes four."""
 
     @staticmethod
     def forward(ctx: Any, vectors: Tensor) -> Tensor:
