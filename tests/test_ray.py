@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 import uuid
 from pathlib import Path
 
@@ -49,9 +50,13 @@ class Command:
         assert any(text in row for row in self.process.stderr), f"the command ended without printing {text!r}"
 
     def finish(self, seconds=400):
+        """Wait until the command, and every process that it started, has ended."""
+        deadline = time.monotonic() + seconds
         try:
             self.out, self.error = self.process.communicate(timeout=seconds)
-            assert not psutil.wait_procs(self.processes(), timeout=10)[1], "processes were left behind"
+            # Only a killed command cannot wait for its children.
+            grace = deadline - time.monotonic() if self.process.returncode == -signal.SIGKILL else 3
+            assert not psutil.wait_procs(self.processes(), timeout=grace)[1], "processes were left behind"
         finally:
             for process in self.processes():
                 process.kill()
@@ -108,7 +113,7 @@ def test_a_stopped_process_ends_the_job_within_a_minute(data, tmp_path, victim, 
     assert len(workers) == 2
     scratch = next(folder for folder in Path(workers[0].cwd()).parents if folder.name.startswith("rec-dist-"))
     (workers[1] if victim == "worker" else job.process).send_signal(sent)
-    assert job.finish(seconds=50) == status, job.error
+    assert job.finish(seconds=60) == status, job.error
     if status == -9:
         shutil.rmtree(scratch)
     assert not scratch.exists()

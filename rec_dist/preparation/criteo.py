@@ -1,10 +1,12 @@
 """Criteo's click logs: a label, 13 counts and 26 tokens on each line."""
 
 import csv
+import re
 from codecs import BOM_UTF8
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +20,8 @@ NUMERIC = tuple(f"I{n}" for n in range(1, 14))
 CATEGORICAL = tuple(f"C{n}" for n in range(1, 27))
 COLUMNS = (LABEL, *NUMERIC, *CATEGORICAL)
 _NULLS = frozenset(pyarrow.csv.ConvertOptions().null_values)
+# Where semicolons part the columns, 1.065 is likely to mean 1065.
+_POINT_OF_THOUSANDS = r"-?[1-9]\d{0,2}\.\d{3}"
 _LARGEST_NUMBER = float(np.finfo(np.float32).max)
 
 
@@ -30,10 +34,12 @@ class CriteoBlock:
     def parse(self, labelled: bool) -> pa.RecordBatch:
         """The checked rows: label and counts as floats (NaN if missing), tokens as text."""
         numeric = [LABEL, *NUMERIC] if labelled else list(NUMERIC)
+        if self.delimiter == ";" and re.search(_POINT_OF_THOUSANDS.encode(), self.source.text):
+            self._check_each_line(numeric)
         try:
             table = self._read(dict.fromkeys(numeric, pa.float64()) | dict.fromkeys(CATEGORICAL, pa.string()))
         except pa.ArrowInvalid as error:
-            raise self._locate(numeric, error) from None
+            self._explain(error, numeric)
         columns = {name: table[name].combine_chunks() for name in CATEGORICAL}
         for name in numeric:
             values = table[name].to_numpy()
@@ -51,7 +57,7 @@ class CriteoBlock:
         try:
             return self._read(dict.fromkeys(names, pa.string()))
         except pa.ArrowInvalid as error:
-            raise self._locate((), error) from None
+            self._explain(error, ())
 
     def _read(self, types: dict[str, pa.DataType]) -> pa.Table:
         quoted = b'"' in self.source.text
@@ -66,18 +72,25 @@ class CriteoBlock:
             raise pa.ArrowInvalid("a quoted value spans lines")
         return table
 
-    def _locate(self, numeric: Collection[str], error: pa.ArrowInvalid) -> UserError:
-        """Arrow names no line for most faults, so look for it the slow way."""
+    def _explain(self, error: pa.ArrowInvalid, numeric: Collection[str]) -> NoReturn:
+        self._check_each_line(numeric)  # Arrow names no line for most faults
+        raise UserError(f"{self.source.path}, line {self.source.first_line} or later: {error}")
+
+    def _check_each_line(self, numeric: Collection[str]) -> None:
         for number, line in self.source.lines():
             place = f"{self.source.path}, line {number}"
             cells = _cells(line, self.delimiter, place)
             if len(cells) != len(self.names):
                 column = self.names[min(len(cells), len(self.names) - 1)]
-                return UserError(f"{place}, column {column}: expected {len(self.names)} columns, found {len(cells)}")
+                raise UserError(f"{place}, column {column}: expected {len(self.names)} columns, found {len(cells)}")
             for name, cell in zip(self.names, cells, strict=True):
                 if name in numeric and cell not in _NULLS and not _is_number(cell):
-                    return _wrong_cell(place, name, cell)
-        return UserError(f"{self.source.path}, line {self.source.first_line} or later: {error}")
+                    raise _wrong_cell(place, name, cell)
+                if name in numeric and self.delimiter == ";" and re.fullmatch(_POINT_OF_THOUSANDS, cell):
+                    raise UserError(
+                        f"{place}, column {name}: the point in {cell} may mark thousands or decimals; "
+                        "save the file without thousands marks, or with tabs or commas"
+                    )
 
 
 def read_criteo(paths: Sequence[Path], labelled: bool) -> Iterator[CriteoBlock]:
@@ -87,6 +100,7 @@ def read_criteo(paths: Sequence[Path], labelled: bool) -> Iterator[CriteoBlock]:
         for source in read_blocks(path):
             if layout is None:
                 source = replace(source, text=source.text.removeprefix(BOM_UTF8))
+            source = _without_padding(source)
             if layout is None and not source.is_blank:
                 layout = _first_block(source, labelled)
                 source = layout.source
@@ -97,11 +111,19 @@ def read_criteo(paths: Sequence[Path], labelled: bool) -> Iterator[CriteoBlock]:
             raise UserError(f"{path}, line 1: the file has no rows")
 
 
+def _without_padding(source: TextBlock) -> TextBlock:
+    """Drop the spaces around values, which would make other ids of them. Quoted text stays as it is."""
+    if b" " not in source.text:
+        return source
+    padding = rb'("[^"\r\n]*")|(?<![^\t,;\r\n]) +|(?<! ) +(?![^\t,;\r\n])'
+    return replace(source, text=re.sub(padding, rb"\1", source.text))
+
+
 def _first_block(source: TextBlock, labelled: bool) -> CriteoBlock:
     number, line = next(source.lines())
     place = f"{source.path}, line {number}"
     delimiter = max("\t,;", key=lambda mark: line.count(mark.encode()))
-    cells = [cell.strip() for cell in _cells(line, delimiter, place)]
+    cells = _cells(line, delimiter, place)
     if _is_header(cells):
         source = replace(source, text=source.text.replace(line, b"", 1))
         known = {name.lower(): name for name in COLUMNS}
@@ -111,15 +133,17 @@ def _first_block(source: TextBlock, labelled: bool) -> CriteoBlock:
             return CriteoBlock(source, delimiter, names)
     if len(cells) == len(COLUMNS) or (len(cells) == len(COLUMNS) - 1 and not labelled):
         return CriteoBlock(source, delimiter, COLUMNS[-len(cells) :])
+    if cells[len(COLUMNS) :] == [""]:  # each line ends in a delimiter
+        return CriteoBlock(source, delimiter, (*COLUMNS, "after C26"))
     column = COLUMNS[min(len(cells), len(COLUMNS) - 1)]
     hint = " (a file without labels can only be given to predict)" if len(cells) == len(COLUMNS) - 1 else ""
     raise UserError(f"{place}, column {column}: expected 40 columns (label, I1-I13, C1-C26), found {len(cells)}{hint}")
 
 
 def _is_header(cells: list[str]) -> bool:
-    """Names throughout, or the column numbers that pandas writes. An index column has no name."""
+    """Names throughout, or the column numbers that pandas writes. The first and last may be nameless."""
     numbered = cells == [str(n) for n in range(len(cells))]
-    return numbered or (all(cell not in _NULLS for cell in cells[1:]) and not any(map(_is_number, cells)))
+    return numbered or (all(cell not in _NULLS for cell in cells[1:-1]) and not any(map(_is_number, cells)))
 
 
 def _check_header(names: tuple[str, ...], needed: Sequence[str], place: str) -> None:
