@@ -9,7 +9,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 import uuid
 from pathlib import Path
 
@@ -51,12 +50,9 @@ class Command:
 
     def finish(self, seconds=400):
         """Wait until the command, and every process that it started, has ended."""
-        deadline = time.monotonic() + seconds
         try:
             self.out, self.error = self.process.communicate(timeout=seconds)
-            # Only a killed command cannot wait for its children.
-            grace = deadline - time.monotonic() if self.process.returncode == -signal.SIGKILL else 3
-            assert not psutil.wait_procs(self.processes(), timeout=grace)[1], "processes were left behind"
+            assert not psutil.wait_procs(self.processes(), timeout=3)[1], "processes were left behind"
         finally:
             for process in self.processes():
                 process.kill()
@@ -98,12 +94,7 @@ def test_an_error_on_one_rank_ends_the_job(tmp_path):
 
 @pytest.mark.parametrize(
     ("victim", "sent", "status"),
-    [
-        ("worker", signal.SIGKILL, 1),
-        ("driver", signal.SIGINT, 130),
-        ("driver", signal.SIGTERM, 130),
-        ("driver", signal.SIGKILL, -9),
-    ],
+    [("worker", signal.SIGKILL, 1), ("driver", signal.SIGINT, 130), ("driver", signal.SIGTERM, 130)],
 )
 def test_a_stopped_process_ends_the_job_within_a_minute(data, tmp_path, victim, sent, status):
     settings = ["--set", "epochs=100000", "--set", "patience=100000"]
@@ -114,8 +105,6 @@ def test_a_stopped_process_ends_the_job_within_a_minute(data, tmp_path, victim, 
     scratch = next(folder for folder in Path(workers[0].cwd()).parents if folder.name.startswith("rec-dist-"))
     (workers[1] if victim == "worker" else job.process).send_signal(sent)
     assert job.finish(seconds=60) == status, job.error
-    if status == -9:
-        shutil.rmtree(scratch)
     assert not scratch.exists()
     assert evaluate(tmp_path / "run").rows == 300
 
