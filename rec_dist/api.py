@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from rec_dist.core.errors import UserError
+from rec_dist.core.outputs import local_path, staged_file
 from rec_dist.core.progress import Message, Report, silent
 
 if TYPE_CHECKING:
@@ -41,7 +41,9 @@ def prepare(
 
     refuse_unknown([kind], ["criteo"], "format")
     paths = [Path(files)] if isinstance(files, PathLike) else [Path(file) for file in files]
-    return prepare_criteo(paths, Path(out), PrepareSettings.parse(read_config(config) | settings), overwrite, report)
+    return prepare_criteo(
+        paths, local_path(out), PrepareSettings.parse(read_config(config) | settings), overwrite, report
+    )
 
 
 def train(
@@ -61,20 +63,17 @@ def train(
     from rec_dist.data.shards import check_shards
     from rec_dist.engine import loop
     from rec_dist.engine.job import Job
-    from rec_dist.engine.runs import Run, RunFile, new_run
+    from rec_dist.engine.runs import Run, new_run, resumed_run
     from rec_dist.launchers import launch
 
     if resume and overwrite:
         raise UserError("--resume goes on with a run and --overwrite discards it: choose one")
-    data, out = Path(data), Path(out).resolve()
+    data, out = Path(data), local_path(out).resolve()
     run = Run.open(out) if resume else None
     recipe = _recipe(model, run.settings_to_resume(model) if run else {}, config, settings)
     job = Job.resolve(data, Schema.load(data), recipe, workers)
     check_shards(data, job.schema, ["train", "valid"])
-    if run:
-        run.check_resumable(job)
-        RunFile.of(job, out).save(out)
-    with nullcontext() if run else new_run(out, job, overwrite):
+    with resumed_run(run, job) if run else new_run(out, job, overwrite):
         report(Message(f"training {job}"))
         return launch(partial(loop.train, job, out), job, report)
 
@@ -85,13 +84,14 @@ def evaluate(
     split: str | None = None,
     data: PathLike | None = None,
     workers: int | None = None,
+    device: str = "auto",
     report: Report = silent,
 ) -> BinaryMetrics:
     """Exact metrics of a run's best checkpoint on a split (by default, test), or on a labelled raw file `data`.
 
     `data` may also be the prepared folder, if that has moved.
     """
-    from rec_dist.core.schema import SPLITS, Schema
+    from rec_dist.core.schema import SPLITS
     from rec_dist.core.settings import refuse_unknown
     from rec_dist.data.shards import check_shards
     from rec_dist.engine.runs import Run
@@ -102,12 +102,12 @@ def evaluate(
     if data is not None and not Path(data).is_dir():
         if split is not None or workers not in (None, 1):
             raise UserError("a raw file is evaluated whole, by one worker: leave out --split and --workers")
-        job = scoring.scoring_job(opened, opened.folder, opened.schema, 1)
+        job = scoring.scoring_job(opened, opened.folder, 1, device)
         return launch(partial(scoring.evaluate_raw, opened, job, Path(data)), job, report)
     split = split or "test"
     refuse_unknown([split], SPLITS, "split")
-    folder = opened.find_data() if data is None else Path(data)
-    job = scoring.scoring_job(opened, folder, Schema.load(folder), workers)
+    folder = opened.find_data(Path(data) if data else None)
+    job = scoring.scoring_job(opened, folder, workers, device)
     if not job.schema.splits[split].rows:
         raise UserError(f"{folder} has no {split} rows")
     check_shards(folder, job.schema, [split])
@@ -120,20 +120,20 @@ def predict(
     out: PathLike,
     *,
     keep: Sequence[str] = (),
+    device: str = "auto",
     overwrite: bool = False,
     report: Report = silent,
 ) -> int:
     """Write the click probability of each row of `raw` to a .csv or .parquet file, and return the row count."""
-    from rec_dist.core.outputs import staged_file
     from rec_dist.engine.runs import Run
     from rec_dist.launchers import launch
     from rec_dist.serving import scoring
     from rec_dist.serving.score_files import check_output
 
-    raw, out, keep = Path(raw), Path(out), list(dict.fromkeys(keep))
+    raw, out, keep = Path(raw), local_path(out), list(dict.fromkeys(keep))
     check_output(out, raw, keep)
     opened = Run.open(Path(run))
-    job = scoring.scoring_job(opened, opened.folder, opened.schema, 1)
+    job = scoring.scoring_job(opened, opened.folder, 1, device)
     with staged_file(out, overwrite) as staging:
         return launch(partial(scoring.predict, opened, job, raw, staging, out.suffix, keep), job, report)
 

@@ -21,6 +21,7 @@ VARIANTS = {
     "semicolons": lambda s: s.replace("\t", ";"),
     "header": lambda s: HEADER + s,
     "header in another case": lambda s: HEADER.swapcase() + s,
+    "header with another name for the label": lambda s: HEADER.replace("label", "click") + s,
     "header with other names": lambda s: "\t".join(f"column_{n}" for n in range(40)) + "\n" + s,
     "header of column numbers": lambda s: "\t".join(map(str, range(40))) + "\n" + s,
     "columns in another order": lambda s: each_line(HEADER + s, lambda cells: cells[::-1]),
@@ -128,6 +129,6 @@ def test_data_is_replaced_only_on_request_and_only_by_a_whole_one(cli, raw, tmp_
     assert contents(out) == before
     assert cli("prepare", "criteo", raw, "--out", out, "--seed", 1, "--overwrite")[0] == 0
     assert contents(out) != before
-    (out / "notes.txt").write_text("mine")
+    (out / "test" / "notes.txt").write_text("mine")
     assert "notes.txt" in cli("prepare", "criteo", raw, "--out", out, "--overwrite")[2]
     assert sorted(tmp_path.iterdir()) == [bad, out]

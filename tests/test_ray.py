@@ -94,7 +94,12 @@ def test_an_error_on_one_rank_ends_the_job(tmp_path):
 
 @pytest.mark.parametrize(
     ("victim", "sent", "status"),
-    [("worker", signal.SIGKILL, 1), ("driver", signal.SIGINT, 130), ("driver", signal.SIGTERM, 130)],
+    [
+        ("worker", signal.SIGKILL, 1),
+        ("driver", signal.SIGINT, 130),
+        ("driver", signal.SIGTERM, 130),
+        ("driver", signal.SIGHUP, 130),
+    ],
 )
 def test_a_stopped_process_ends_the_job_within_a_minute(data, tmp_path, victim, sent, status):
     settings = ["--set", "epochs=100000", "--set", "patience=100000"]

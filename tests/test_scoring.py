@@ -41,7 +41,7 @@ def test_evaluate_equals_scikit_learn_on_the_plain_model(cli, data, tmp_path, mo
 @pytest.mark.parametrize("workers", [2, 3])
 def test_evaluate_on_several_ranks(pool, data, run, workers):
     opened = Run.open(run)
-    work = partial(evaluate_split, opened, scoring_job(opened, data, opened.schema, workers), "test")
+    work = partial(evaluate_split, opened, scoring_job(opened, data, workers, "cpu"), "test")
     assert asdict(pool.run(workers, work)[0]) == pytest.approx(asdict(evaluate(run)), abs=1e-6)
 
 
@@ -87,12 +87,28 @@ def test_predict_loses_nothing_and_leaves_nothing_half_written(cli, raw, run, tm
         ([bad, "--out", out, "--overwrite"], "line 3001"),
         ([bad, "--out", bad, "--overwrite"], "is the input file"),
         ([raw, "--out", out, "--overwrite", "--keep", "C99"], "no column C99"),
+        ([raw, "--out", "s3://bucket/out.csv"], "only local paths"),
         ([raw, "--out", tmp_path / "out.txt"], ".csv or .parquet"),
     ]:
         status, _, error = cli("predict", run, *words)
         assert (status, message in error) == (2, True)
     assert out.read_text() == "earlier"
     assert sorted(tmp_path.iterdir()) == [bad, out]
+
+
+def test_another_split_of_the_same_rows_is_not_a_test_set(raw, tmp_path):
+    for seed in (0, 1):
+        prepare("criteo", raw, tmp_path / str(seed), hash_buckets=100, dense="vector", seed=seed)
+    train(tmp_path / "0", "lr", tmp_path / "run", max_steps=1)
+    with pytest.raises(UserError, match="not the data that"):
+        evaluate(tmp_path / "run", data=tmp_path / "1")
+
+
+def test_kept_columns_are_unchanged(run, tmp_path):
+    values = ["Smith, John", " a ; b ", "=1+1", ""]
+    (tmp_path / "in.txt").write_text("".join(line(C1=value) for value in values))
+    predict(run, tmp_path / "in.txt", tmp_path / "out.parquet", keep=["C1"])
+    assert pq.read_table(tmp_path / "out.parquet")["C1"].to_pylist() == values
 
 
 def test_a_run_works_after_it_moves(raw, tmp_path):
@@ -107,7 +123,7 @@ def test_a_run_works_after_it_moves(raw, tmp_path):
     prepare("criteo", raw, new / "data", seed=5)
     with pytest.raises(UserError, match="no longer at"):
         evaluate(new / "run")
-    with pytest.raises(UserError, match="pass its raw file"):
+    with pytest.raises(UserError, match="not the data that"):
         evaluate(new / "run", data=new / "data")
     assert predict(new / "run", raw, tmp_path / "out.csv") == 3000
 
@@ -116,6 +132,8 @@ def test_a_run_works_after_it_moves(raw, tmp_path):
     ("pattern", "change", "message"),
     [
         ("tables-0-0.safetensors", lambda content: content[:-100], "checkpoint is damaged"),
+        ("tables-0-0.safetensors", lambda content: content[:-100] + bytes(100), "fails its checksum"),
+        ("dense.safetensors", lambda content: content[:-100] + bytes(100), "fails its checksum"),
         ("dense.safetensors", lambda content: b"", "checkpoint is damaged"),
         ("run.json", lambda content: content[:50], "run.json is damaged"),
         ("run.json", lambda content: content.replace(b'"format_version": 1', b'"format_version": 99'), "version 99"),

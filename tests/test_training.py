@@ -62,7 +62,9 @@ def test_a_resumed_run_equals_an_unbroken_one(data, tmp_path):
     train(data, "deepfm", tmp_path / "parts", resume=True, epochs=4, max_steps=51)
     train(data, "deepfm", tmp_path / "parts", resume=True, max_steps=None)
     torch.testing.assert_close(stored_state(tmp_path / "parts"), stored_state(tmp_path / "whole"), atol=0, rtol=0)
-    finished = train(data, "deepfm", tmp_path / "parts", resume=True)
+    events = []
+    finished = train(data, "deepfm", tmp_path / "parts", resume=True, report=events.append)
+    assert "raise epochs (now 4)" in events[-1].text
     assert (finished.steps, finished.rows_per_s) == (76, None)
 
 
@@ -78,6 +80,19 @@ def test_resuming_as_another_job_is_refused(raw, data, run, tmp_path):
         with pytest.raises(UserError, match=message):
             train(folder, model, run, resume=True, **settings)
     assert contents(run) == before
+
+
+@pytest.mark.parametrize("intent", ["resume", "overwrite"])
+def test_a_second_job_on_one_run_is_refused(data, tmp_path, intent):
+    refusals = []
+
+    def start_another(event):
+        with pytest.raises(UserError, match="another job") as refusal:
+            train(data, "lr", tmp_path, **{intent: True})
+        refusals.append(refusal)
+
+    assert train(data, "lr", tmp_path, epochs=1, report=start_another).steps == 19
+    assert refusals
 
 
 CHANGES = {

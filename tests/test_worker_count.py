@@ -4,6 +4,7 @@ from functools import partial
 
 import formulas
 import numpy as np
+import psutil
 import pytest
 import torch
 from rank_pool import make_job
@@ -12,7 +13,8 @@ from samples import FIELDS, read_split, stored_state, weights_of, write_data
 import rec_dist
 from rec_dist.core.batch import Rows
 from rec_dist.core.ranks import Ranks
-from rec_dist.embeddings.base import ADAGRAD_EPSILON, TableOptimizer
+from rec_dist.embeddings.base import ADAGRAD_EPSILON, TableOptimizer, Tables
+from rec_dist.embeddings.placement import Placement
 from rec_dist.engine.network import Network
 from rec_dist.preparation.synthetic import write_synthetic_criteo
 
@@ -177,3 +179,22 @@ def test_resume_in_mid_epoch_on_other_workers_and_shardings(pool, tmp_path):
         job = make_job(data, "deepfm", workers, max_steps=steps, **settings, **PLACEMENTS[placement])
         assert pool.train(job, tmp_path / "parts").steps == steps
     torch.testing.assert_close(stored_state(tmp_path / "parts"), stored_state(tmp_path / "whole"), atol=1e-5, rtol=0)
+
+
+def test_the_plan_leaves_room_for_adagrad():
+    from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
+
+    from rec_dist.embeddings.planning import plan_tables
+
+    rows = int(0.7 * psutil.virtual_memory().total / (4 * 128))
+    plan = partial(
+        plan_tables,
+        Tables({"huge": rows}, 127, 0.01),
+        Placement("table_wise", {}),
+        EmbeddingBagCollectionSharder(),
+        64,
+        Ranks(),
+    )
+    assert len(plan(copies=1).shardings) == 1
+    with pytest.raises(rec_dist.UserError, match="do not fit"):
+        plan(copies=2)

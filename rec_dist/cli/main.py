@@ -27,6 +27,7 @@ app.add_typer(prepare_app, name="prepare")
 Run = Annotated[Path, Argument(help="A folder made by `train`.")]
 Model = Annotated[str, Option(help="lr, fm, deepfm or xdeepfm.")]
 Workers = Annotated[int | None, Option(help="Default: one per GPU, or 1. Several run on Ray Train.")]
+Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 Config = Annotated[Path | None, Option(help="A YAML file of settings.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting; overrides --config.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output.")]
@@ -112,11 +113,12 @@ def evaluate(
     split: Annotated[str | None, Option(help="train, valid or test (default).")] = None,
     data: Annotated[Path | None, Option(help="A labelled raw file, or the prepared folder if it has moved.")] = None,
     workers: Workers = None,
+    device: Device = "auto",
     as_json: Json = False,
 ) -> None:
     """Exact AUC and logloss of a run's best checkpoint."""
     with show_progress() as report:
-        metrics = api.evaluate(run, split=split, data=data, workers=workers, report=report)
+        metrics = api.evaluate(run, split=split, data=data, workers=workers, device=device, report=report)
     _print(as_json, asdict(metrics), f"{data if data and not data.is_dir() else split or 'test'}: {metrics}")
 
 
@@ -126,12 +128,14 @@ def predict(
     raw: Annotated[Path, Argument(help="Raw rows, with or without labels.")],
     out: Annotated[Path, Option(help="A .csv or .parquet file to write.")],
     keep: Annotated[str, Option(metavar="COL,COL", help="Input columns to copy beside the score.")] = "",
+    device: Device = "auto",
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write each raw row's click probability, in input order."""
+    kept = keep.split(",") if keep else ()
     with show_progress() as report:
-        rows = api.predict(run, raw, out, keep=keep.split(",") if keep else (), overwrite=overwrite, report=report)
+        rows = api.predict(run, raw, out, keep=kept, device=device, overwrite=overwrite, report=report)
     _print(as_json, {"rows": rows}, f"{out}: {rows:,} scores")
 
 
@@ -197,9 +201,14 @@ def _print(as_json: bool, values: dict[str, Any], *lines: str) -> None:
 
 def main() -> None:
     # Leave as on Ctrl-C, by an exception, so that partial outputs and workers are cleaned up.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
     try:
         app(prog_name="rec-dist")
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except MemoryError as error:
+        print(f"error: out of memory ({error}); try a smaller batch_size, dim or vocabulary", file=sys.stderr)
         sys.exit(2)

@@ -1,8 +1,9 @@
 """Outputs that appear whole or not at all, and replace nothing unasked."""
 
+import re
 import secrets
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -38,18 +39,31 @@ def staged_folder(out: Path) -> Iterator[Path]:
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def check_replaceable(out: Path, overwrite: bool, marker: str, own_entries: Collection[str]) -> None:
-    """Let `out` be absent or empty or, under `overwrite`, an earlier output that holds nothing of the user's."""
-    if out.exists() and not out.is_dir():
-        raise UserError(f"{out} is a file: --out names a folder")
-    if out.resolve() == Path.cwd():
-        raise UserError("--out cannot be the working directory: name a folder inside it")
-    entries = {entry.name for entry in out.iterdir()} if out.exists() else set()
-    if not entries:
+def local_path(out: str | Path) -> Path:
+    if re.match(r"\w+:/", str(out)):
+        raise UserError(f"--out {out}: only local paths are supported")
+    return Path(out)
+
+
+def check_replaceable(out: Path, overwrite: bool, marker: str, own_files: Iterable[str]) -> None:
+    """Let `out` be absent or empty or, under `overwrite`, an earlier output that holds nothing of the user's.
+
+    An earlier output has the file `marker`, and its other files match the glob patterns `own_files`.
+    """
+    if not out.exists():
         return
-    foreign = entries - {marker, *own_entries} if marker in entries else entries
+    if not out.is_dir():
+        raise UserError(f"{out} is a file: --out names a folder")
+    if out.resolve() == Path.cwd() or out.is_mount():
+        raise UserError(f"--out {out} cannot be the working directory or a mount point: name a folder inside it")
+    if not any(out.iterdir()):
+        return
+    own = {path for pattern in (marker, *own_files) for path in out.glob(pattern)} if (out / marker).exists() else set()
+    foreign = next((path for path in out.rglob("*") if path not in own and not (own and path.is_dir())), None)
     if foreign:
-        raise UserError(f"{out} holds {min(foreign)}, which this command did not write: choose another folder")
+        raise UserError(
+            f"{out} holds {foreign.relative_to(out)}, which this command did not write: choose another folder"
+        )
     if not overwrite:
         raise UserError(f"{out} exists already: choose another folder, or pass --overwrite")
 

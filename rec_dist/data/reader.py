@@ -27,7 +27,7 @@ _WINDOW_ROWS = 262_144
 Item = TypeVar("Item")
 
 
-def one_ahead(items: Iterable[Item]) -> Iterator[Item]:
+def _one_ahead(items: Iterable[Item]) -> Iterator[Item]:
     """Yield each item only once the next is made, so that work started in making it overlaps the caller's."""
     held: list[Item] = []
     for item in items:
@@ -61,7 +61,7 @@ class Reader:
     def batches(self, start: int, stop: int) -> Iterator[Columns]:
         """Yield steps `start` to `stop`, counted across epochs. A thread reads one window ahead."""
         with ThreadPoolExecutor(1, "reader") as pool:
-            for window, load in one_ahead((w, pool.submit(self._load, w)) for w in self._windows(start, stop)):
+            for window, load in _one_ahead((w, pool.submit(self._load, w)) for w in self._windows(start, stop)):
                 columns = load.result()
                 first = window.epoch * self.steps_per_epoch + window.first_step
                 for step in range(max(start - first, 0), min(stop - first, window.steps)):

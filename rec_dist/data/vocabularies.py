@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 from rec_dist.core.errors import UserError
 from rec_dist.core.schema import Field
 
-VOCABULARIES = "vocabularies"
+_FOLDER = "vocabularies"
+VOCABULARY_FILES = f"{_FOLDER}/*.parquet"
 
 
 def save_vocabulary(folder: Path, field: Field, values: pa.Array) -> int:
@@ -26,7 +27,7 @@ def load_vocabulary(folder: Path, field: Field) -> pa.Array:
 
 
 def copy_vocabularies(source: Path, target: Path, fields: Sequence[Field]) -> None:
-    (target / VOCABULARIES).mkdir()
+    (target / _FOLDER).mkdir()
     for field in fields:
         if field.has_vocabulary:
             _path(target, field).write_bytes(_read(source, field))
@@ -41,4 +42,4 @@ def _read(folder: Path, field: Field) -> bytes:
 
 
 def _path(folder: Path, field: Field) -> Path:
-    return folder / VOCABULARIES / f"{field.name}.parquet"
+    return folder / _FOLDER / f"{field.name}.parquet"

@@ -29,9 +29,17 @@ class Plan:
 
 
 def plan_tables(
-    tables: Tables, placement: Placement, sharder: EmbeddingBagCollectionSharder, batch_size: int, ranks: Ranks
+    tables: Tables,
+    placement: Placement,
+    sharder: EmbeddingBagCollectionSharder,
+    batch_size: int,
+    ranks: Ranks,
+    copies: int,
 ) -> Plan:
-    """Plan for `batch_size` rows per rank. The planner is deterministic, so all ranks agree without talking."""
+    """Plan for `batch_size` rows per rank, and `copies` of each table's size counting the optimizer's state.
+
+    The planner is deterministic, so all ranks agree without talking.
+    """
     # A field's name may hold characters that a torch module's may not.
     names = {f"table{number}": name for number, name in enumerate(tables.sizes)}
     by_column = any(placement.of(name) == "column_wise" for name in tables.sizes)
@@ -49,7 +57,12 @@ def plan_tables(
     collection = EmbeddingBagCollection(configs, device=torch.device("meta"))
     reserve = FixedPercentageStorageReservation(_GPU_SHARE_FOR_DENSE_LAYERS)
     planner = EmbeddingShardingPlanner(
-        _topology(ranks), batch_size, storage_reservation=reserve, constraints=constraints, stats=[], debug=False
+        _topology(ranks, copies),
+        batch_size,
+        storage_reservation=reserve,
+        constraints=constraints,
+        stats=[],
+        debug=False,
     )
     try:
         shardings = planner.plan(collection, [sharder]).get_plan_for_module("")
@@ -58,11 +71,12 @@ def plan_tables(
     return Plan(collection, shardings, names, width)
 
 
-def _topology(ranks: Ranks) -> Topology:
+def _topology(ranks: Ranks, copies: int) -> Topology:
+    """The planner does not see a fused optimizer's state, so it is offered only the weights' share of memory."""
     gpu_bytes = None
     if ranks.device.type == "cuda":
-        gpu_bytes = torch.cuda.get_device_properties(ranks.device).total_memory
-    host_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // ranks.size
+        gpu_bytes = torch.cuda.get_device_properties(ranks.device).total_memory // copies
+    host_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // ranks.size // copies
     trainer = TrainerConfig(
         world_size=ranks.size, local_world_size=ranks.size, hbm_cap_bytes=gpu_bytes, ddr_cap_bytes=host_bytes
     )

@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 import torch.distributed as dist
@@ -48,7 +49,7 @@ class ShardedEmbeddings(Embeddings):
         )
         environment = ShardingEnv.from_process_group(dist.group.WORLD)
         with _without_notices():
-            self.plan = plan_tables(tables, placement, sharder, batch_size, ranks)
+            self.plan = plan_tables(tables, placement, sharder, batch_size, ranks, copies=2 if rule == "adagrad" else 1)
             self.module = sharder.shard(self.plan.collection, self.plan.shardings, environment, ranks.device)
         # Data-parallel tables have no fused optimizer: they are plain parameters, for us to update.
         parameters = dict(self.module.named_parameters())
@@ -120,8 +121,7 @@ class _ShardedLookup(Lookup):
         tables = self._tables
         pooled = tables.module.compute_and_output_dist(self._context, self._arriving.wait()).wait()
         self._output = pooled.values().unflatten(1, (-1, tables.plan.padded_width))
-        place = {key: number for number, key in enumerate(pooled.keys())}
-        self._order = torch.tensor([place[key] for key in tables.plan.names], device=self._output.device)
+        self._order = _places(tuple(tables.plan.names), tuple(pooled.keys()), self._output.device)
         output, dim = self._output.detach(), tables.tables.dim
         return Rows(output[..., :dim].index_select(1, self._order), output[..., dim].index_select(1, self._order))
 
@@ -132,6 +132,12 @@ class _ShardedLookup(Lookup):
         padded[:, self._order, dim] = gradients.weights
         self._output.backward(padded)
         self._tables.update_replicas()
+
+
+@cache
+def _places(keys: tuple[str, ...], among: tuple[str, ...], device: torch.device) -> Tensor:
+    """TorchRec returns the fields in the order of their shardings."""
+    return torch.tensor([among.index(key) for key in keys], device=device)
 
 
 def _weight_name(key: str) -> str:

@@ -47,10 +47,13 @@ def train(job: Job, run: Path, ranks: Ranks, report: Report) -> TrainResult:
     per_epoch = learner.reader.steps_per_epoch
     last_step = min(settings.epochs * per_epoch, settings.max_steps or 2**62)
     meter = _Meter(learner.reader.rows / per_epoch, per_epoch, last_step, report)
-    steps = learner.steps(state.step, state.step if schedule.exhausted else last_step)
+    if schedule.exhausted or state.step >= last_step:
+        limit = "patience" if schedule.exhausted else "max_steps" if last_step == settings.max_steps else "epochs"
+        report(Message(f"nothing left to train: to go on, raise {limit} (now {getattr(settings, limit)}) with --set"))
+        last_step = state.step
     step = state.step
     try:
-        for step, loss in enumerate(steps, state.step + 1):
+        for step, loss in enumerate(learner.steps(state.step, last_step), state.step + 1):
             scheduled = step * settings.validations_per_epoch % per_epoch < settings.validations_per_epoch
             pausing = scheduled or step == last_step
             meter.count(step, loss, look=pausing)
@@ -73,7 +76,7 @@ def train(job: Job, run: Path, ranks: Ranks, report: Report) -> TrainResult:
         kept = f"the checkpoint of step {state.step:,} is kept" if state.step else "no checkpoint had been written"
         raise UserError(
             f"the loss or the weights turned NaN or infinite by step {step:,}; {kept}. "
-            "Try a lower learning_rate or table_learning_rate"
+            "Start a new run with a lower learning_rate or table_learning_rate"
         ) from None
     best = schedule.best.metrics if schedule.best else None
     return TrainResult(state.step, state.best_step, schedule.exhausted, meter.rows_per_s, best)

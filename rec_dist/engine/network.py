@@ -6,7 +6,7 @@ import torch
 
 from rec_dist.core.batch import Batch, Rows
 from rec_dist.core.ranks import Ranks
-from rec_dist.data.reader import Reader, one_ahead
+from rec_dist.data.reader import Reader
 from rec_dist.data.shards import Columns
 from rec_dist.embeddings.base import Embeddings, Lookup, TableOptimizer
 from rec_dist.embeddings.local import LocalEmbeddings
@@ -30,8 +30,12 @@ class Network:
     def looked_up(self, batches: Iterable[Columns]) -> Iterator[tuple[Batch, Lookup, Rows]]:
         """Each batch with its rows. The next batch's ids are on their way before this one is handed over."""
         requests = ((batch, self.embeddings.request(batch.ids)) for batch in map(self.task.batch, batches))
-        for batch, lookup in one_ahead(requests):
-            yield batch, lookup, lookup.rows()
+        upcoming = next(requests, None)
+        while upcoming:
+            batch, lookup = upcoming
+            rows = lookup.rows()  # first, or they would queue behind the next ids
+            upcoming = next(requests, None)
+            yield batch, lookup, rows
 
     def reader(self, split: str, batch_size: int, seed: int | None = None) -> Reader:
         return Reader(self.job.data, self.job.schema, split, batch_size, self.ranks.rank, self.ranks.size, seed)

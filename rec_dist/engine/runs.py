@@ -1,9 +1,10 @@
 """The RUN folder: making it, opening it, and checking that a resumed job is the same job."""
 
+import fcntl
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +13,7 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.outputs import check_replaceable, hidden_sibling
 from rec_dist.core.records import RecordFile
 from rec_dist.core.schema import Schema
-from rec_dist.data.vocabularies import VOCABULARIES, copy_vocabularies
+from rec_dist.data.vocabularies import VOCABULARY_FILES, copy_vocabularies
 from rec_dist.engine.checkpoints import CHECKPOINTS, TrainingState, latest_state
 from rec_dist.engine.job import Job
 from rec_dist.engine.settings import RESUMABLE_SETTINGS, Recipe
@@ -52,7 +53,12 @@ class Run:
             raise UserError(f"{self.folder} has no checkpoint yet: go on with `rec-dist train --resume`")
         return state
 
-    def find_data(self) -> Path:
+    def find_data(self, named: Path | None) -> Path:
+        """The very data that the run trained on. Any other split of those rows would hold its training rows out."""
+        if named:
+            if Schema.load(named) != self.schema:
+                raise UserError(f"{named} is not the data that {self.folder} trained on: pass a raw file instead")
+            return named
         for folder in (self.file.data, self.folder / self.file.data_from_run):
             if (folder / Schema.file_name).is_file() and Schema.load(folder) == self.schema:
                 return folder
@@ -75,21 +81,50 @@ class Run:
 @contextmanager
 def new_run(folder: Path, job: Job, overwrite: bool) -> Iterator[None]:
     """Make RUN. If the job fails before its first checkpoint, leave all as it was, an earlier run included."""
-    own_entries = {Schema.file_name, VOCABULARIES, CHECKPOINTS, METRICS}
-    check_replaceable(folder, overwrite, RunFile.file_name, own_entries)
+    own_files = [Schema.file_name, VOCABULARY_FILES, METRICS, f"{CHECKPOINTS}/*/*"]
+    check_replaceable(folder, overwrite, RunFile.file_name, own_files)
     earlier = hidden_sibling(folder, "old")
-    if folder.exists():
-        folder.rename(earlier)
-    try:
+    with ExitStack() as stack:
+        if folder.exists():
+            stack.enter_context(_claimed(folder))
+            folder.rename(earlier)
         folder.mkdir()
+        stack.enter_context(_claimed(folder))
+        stack.callback(_keep_one, folder, earlier)
         RunFile.of(job, folder).save(folder)
         job.schema.save(folder)
         copy_vocabularies(job.data, folder, job.schema.fields)
         yield
+
+
+@contextmanager
+def resumed_run(run: Run, job: Job) -> Iterator[None]:
+    run.check_resumable(job)
+    with _claimed(run.folder):
+        RunFile.of(job, run.folder).save(run.folder)
+        yield
+
+
+def _keep_one(folder: Path, earlier: Path) -> None:
+    if latest_state(folder):
+        shutil.rmtree(earlier, ignore_errors=True)
+        return
+    shutil.rmtree(folder)
+    if earlier.exists():
+        earlier.rename(folder)
+
+
+@contextmanager
+def _claimed(folder: Path) -> Iterator[None]:
+    """Keep other jobs on this machine out of `folder`. The claim ends with the process, however that ends."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(f"another job is training into {folder}") from None
+        except OSError:
+            pass  # some network file systems cannot lock a folder
+        yield
     finally:
-        if latest_state(folder):
-            shutil.rmtree(earlier, ignore_errors=True)
-        else:
-            shutil.rmtree(folder, ignore_errors=True)
-            if earlier.exists():
-                earlier.rename(folder)
+        os.close(descriptor)

@@ -3,13 +3,15 @@
 A table is stored as rectangles named `values|accumulators/FIRST_ROW/FIRST_COLUMN/FIELD`.
 """
 
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from rec_dist.core.ranks import Ranks
@@ -51,13 +53,12 @@ def load_tables(folder: Path, embeddings: Embeddings) -> None:
         with safe_open(path, "pt") as file:
             for name in file.keys():  # noqa: SIM118 (not a dict)
                 part, first_row, first_column, table = name.split("/", 3)
-                stored = file.get_slice(name)
-                rows, columns = stored.get_shape()
+                rows, columns = file.get_slice(name).get_shape()
                 for shard, tensor in wanted[part, table]:
                     from_rows, to_rows = _overlap(int(first_row), rows, shard.first_row, tensor.shape[0])
                     from_columns, to_columns = _overlap(int(first_column), columns, shard.first_column, tensor.shape[1])
                     if (target := tensor[to_rows, to_columns]).numel():
-                        unfilled -= target.copy_(stored[from_rows, from_columns]).numel()
+                        unfilled -= target.copy_(_read(file, name)[from_rows, from_columns]).numel()
     if unfilled:
         raise ValueError("some of the tables are missing")
 
@@ -73,10 +74,10 @@ def save_dense(folder: Path, module: nn.Module, optimizer: torch.optim.Optimizer
 
 
 def load_dense(folder: Path, module: nn.Module, optimizer: torch.optim.Optimizer | None) -> None:
-    module.load_state_dict(load_file(folder / "dense.safetensors"))
+    module.load_state_dict(_load(folder / "dense.safetensors"))
     if optimizer is not None:
         parameters = dict(module.named_parameters())
-        for stored_name, value in load_file(folder / "optimizer.safetensors").items():
+        for stored_name, value in _load(folder / "optimizer.safetensors").items():
             key, name = stored_name.split("/")
             optimizer.state[parameters[name]][key] = value.to(parameters[name].device, copy=True)
 
@@ -97,7 +98,21 @@ def _save(tensors: dict[str, Tensor], path: Path) -> None:
     # A sum is finite only if its terms are, and takes no memory.
     if not all(tensor.sum().isfinite() for tensor in tensors.values()):
         raise NotFiniteError
-    save_file(
-        {name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, tensor in tensors.items()},
-        path,
-    )
+    copies = {name: t.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, t in tensors.items()}
+    save_file(copies, path, metadata={name: _checksum(tensor) for name, tensor in copies.items()} or None)
+
+
+def _load(path: Path) -> dict[str, Tensor]:
+    with safe_open(path, "pt") as file:
+        return {name: _read(file, name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+
+
+def _read(file: Any, name: str) -> Tensor:
+    tensor = file.get_tensor(name)
+    if (file.metadata() or {}).get(name) != _checksum(tensor):
+        raise ValueError(f"{name} fails its checksum")
+    return tensor
+
+
+def _checksum(tensor: Tensor) -> str:
+    return f"{zlib.crc32(tensor.numpy().data):08x}"

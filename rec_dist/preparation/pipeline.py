@@ -18,9 +18,10 @@ from rec_dist.core.outputs import check_replaceable, staged_folder
 from rec_dist.core.progress import Progress, Report
 from rec_dist.core.schema import LABEL, SPLITS, Field, Schema, Shard, Split
 from rec_dist.data.shards import GROUP_ROWS, Columns, write_shard
-from rec_dist.data.vocabularies import VOCABULARIES, save_vocabulary
+from rec_dist.data.vocabularies import VOCABULARY_FILES, save_vocabulary
 from rec_dist.preparation.counting import ValueCounter
-from rec_dist.preparation.criteo import CATEGORICAL, NUMERIC, CriteoBlock, read_criteo
+from rec_dist.preparation.criteo import CATEGORICAL, NUMERIC, read_criteo
+from rec_dist.preparation.delimited import DelimitedBlock
 from rec_dist.preparation.encoding import encode_without_vocabulary, tokens
 from rec_dist.preparation.keys import Codes
 from rec_dist.preparation.settings import PrepareSettings
@@ -37,7 +38,9 @@ def prepare_criteo(
     paths: Sequence[Path], out: Path, settings: PrepareSettings, overwrite: bool, report: Report
 ) -> Schema:
     _check_inputs(paths, out)
-    check_replaceable(out, overwrite, Schema.file_name, {VOCABULARIES, *SPLITS})
+    check_replaceable(
+        out, overwrite, Schema.file_name, [VOCABULARY_FILES, *(f"{split}/[0-9]*.parquet" for split in SPLITS)]
+    )
     keep_heap()
     with staged_folder(out) as folder, TemporaryDirectory(dir=folder) as scratch:
         job = _Preparation(plan_fields(NUMERIC, CATEGORICAL, settings), settings, folder, Path(scratch), report)
@@ -99,7 +102,7 @@ class _Preparation:
         self._counters = {cell: ValueCounter() for cell, field in self._fields.items() if field.has_vocabulary}
         self._final_ids: dict[int, Codes] = {}
 
-    def read(self, blocks: Iterator[CriteoBlock], total_bytes: int) -> list[int]:
+    def read(self, blocks: Iterator[DelimitedBlock], total_bytes: int) -> list[int]:
         """Return the number of each block's first row, and then the number of rows."""
         bounds, done = [0], 0
         for rows, stored_bytes in map_in_threads(self._read_block, enumerate(blocks)):
@@ -108,9 +111,9 @@ class _Preparation:
             self._report(Progress("reading", done, total_bytes, f"{bounds[-1]:,} rows"))
         return bounds
 
-    def _read_block(self, numbered: tuple[int, CriteoBlock]) -> tuple[int, int]:
+    def _read_block(self, numbered: tuple[int, DelimitedBlock]) -> tuple[int, int]:
         number, block = numbered
-        raw = block.parse(labelled=True)
+        raw = block.parse()
         cells = np.zeros((len(self._fields) + 2, raw.num_rows), np.int32)
         for cell, field in self._fields.items():
             column = raw[field.name]

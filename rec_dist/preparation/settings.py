@@ -29,9 +29,11 @@ class PrepareSettings(Settings):
         return _PROTOCOLS.get(str(values.get("protocol")), {}) | values
 
     @model_validator(mode="after")
-    def _check_ratios(self) -> Self:
+    def _check_combinations(self) -> Self:
         if len(self.ratios) != 3 or not self.ratios[0]:
             raise ValueError("setting ratios: expected train,valid,test with a share for training, such as 8,1,1")
         if self.split == "folds" and self.ratios != (8, 1, 1):
             raise ValueError("setting ratios: ten stratified folds are always 8,1,1; add --split random")
+        if self.hash_buckets and self.dense != "bucket" and "min_count" in self.model_fields_set and not self.protocol:
+            raise ValueError("setting min_count has no effect: with these settings no field has a vocabulary")
         return self

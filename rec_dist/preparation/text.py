@@ -1,6 +1,7 @@
 """A text file, plain or compressed, in blocks of whole lines that can be parsed side by side."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -51,7 +52,7 @@ def read_blocks(path: Path) -> Iterator[TextBlock]:
                 text = rest
             if text:
                 reached = file.tell() if file.seekable() else position
-                yield TextBlock(path, line, text, reached - position)
+                yield TextBlock(path, line, _tidy(text), reached - position)
                 line, position = line + _line_count(text), reached
             if not chunk:
                 return
@@ -61,6 +62,12 @@ def read_blocks(path: Path) -> Iterator[TextBlock]:
 
 def line_too_long(place: str) -> UserError:
     return UserError(f"{place}: the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
+
+
+def _tidy(text: bytes) -> bytes:
+    """Drop a byte-order mark, and empty the lines that hold only spaces."""
+    text = text.removeprefix(BOM_UTF8)
+    return re.sub(rb"(?m)^ +(?=\r?$)", b"", text) if b" " in text else text
 
 
 def _line_count(text: bytes) -> int:

@@ -8,7 +8,7 @@ import torch
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Progress, Report
 from rec_dist.core.ranks import Ranks
-from rec_dist.core.schema import LABEL, Schema
+from rec_dist.core.schema import LABEL
 from rec_dist.data.shards import Columns
 from rec_dist.engine.checkpoints import load_checkpoint
 from rec_dist.engine.job import Job
@@ -16,17 +16,16 @@ from rec_dist.engine.network import SCORING_BATCH_SIZE, Network
 from rec_dist.engine.runs import Run
 from rec_dist.engine.settings import Recipe
 from rec_dist.metrics.binary import BinaryMetrics
-from rec_dist.preparation.criteo import CriteoBlock, read_criteo
+from rec_dist.preparation.criteo import read_criteo
+from rec_dist.preparation.delimited import DelimitedBlock
 from rec_dist.preparation.encoding import Encoder
 from rec_dist.serving.score_files import score_writer
 
 
-def scoring_job(run: Run, data: Path, schema: Schema, workers: int | None) -> Job:
+def scoring_job(run: Run, data: Path, workers: int | None, device: str) -> Job:
     """A job for the machine at hand, whichever one the run was trained on."""
-    if schema.fields != run.schema.fields:
-        raise UserError(f"{data} was prepared with other vocabularies than {run.folder}: pass its raw file instead")
-    recipe = Recipe.parse(run.file.recipe.model, run.file.recipe.portable_values)
-    return Job.resolve(data, schema, recipe, workers)
+    recipe = Recipe.parse(run.file.recipe.model, run.file.recipe.portable_values | {"device": device})
+    return Job.resolve(data, run.schema, recipe, workers)
 
 
 def evaluate_split(run: Run, job: Job, split: str, ranks: Ranks, report: Report) -> BinaryMetrics:
@@ -71,11 +70,13 @@ def _best_network(run: Run, job: Job, ranks: Ranks) -> Network:
     return network
 
 
-def _encoded_blocks(run: Run, raw: Path, labelled: bool, report: Report) -> Iterator[tuple[CriteoBlock, list[Columns]]]:
+def _encoded_blocks(
+    run: Run, raw: Path, labelled: bool, report: Report
+) -> Iterator[tuple[DelimitedBlock, list[Columns]]]:
     encode = Encoder(run.folder, run.schema.fields)
     done, total = 0, raw.stat().st_size
     for block in read_criteo([raw], labelled):
-        table = block.parse(labelled)
+        table = block.parse()
         columns = encode(table) | ({LABEL: table[LABEL].to_numpy()} if labelled else {})
         starts = range(0, table.num_rows, SCORING_BATCH_SIZE)
         yield block, [{name: column[at : at + SCORING_BATCH_SIZE] for name, column in columns.items()} for at in starts]
