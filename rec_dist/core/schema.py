@@ -6,6 +6,7 @@ from typing import Any, Literal
 from rec_dist.core.records import Record, RecordFile
 
 LABEL = "label"
+WEIGHT = "__weight__"
 MISSING_ID = 0
 SPLITS = ("train", "valid", "test")
 
@@ -17,6 +18,9 @@ class Field(Record):
 
     A `category` is text with an id, and a `bucket` a number with the id of its range. A `vector` is a number
     that scales the field's one table row. A `raw` number has no row and goes straight to the dense layers.
+
+    A `multi` category holds a list of ids, which is empty if missing. If it is `valued`, each of them is a feature
+    with a number that scales its row. A category that `shares` uses that earlier field's vocabulary and table.
     """
 
     name: str
@@ -25,7 +29,19 @@ class Field(Record):
     hashed: bool = False
     transform: Transform = "none"
     missing: Literal["own_id", "as_zero", "zero_vector"] = "own_id"
+    multi: bool = False
+    valued: bool = False
+    shares: str | None = None
     vocabulary_crc32: int | None = None
+
+    @property
+    def table(self) -> str:
+        return self.shares or self.name
+
+    @property
+    def values_column(self) -> str:
+        """Where a `valued` field's numbers are, in lists as long as its ids'."""
+        return f"{self.name}:values"
 
     @property
     def has_ids(self) -> bool:
@@ -59,6 +75,7 @@ class Schema(RecordFile):
 
     fields: tuple[Field, ...]
     splits: dict[str, Split]
+    weighted: bool = False
     prepared_with: dict[str, Any] | None = None
 
     @property

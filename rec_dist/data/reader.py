@@ -9,15 +9,14 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count, pairwise
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from rec_dist.core.schema import LABEL, Schema
-from rec_dist.data.shards import Columns, row_groups
-
-WEIGHT = "__weight__"
+from rec_dist.core.schema import LABEL, WEIGHT, Schema
+from rec_dist.data.shards import Columns, columns_of, row_groups, shard_layout
 
 # Windows are long enough that a rank's share spans several row groups. Changing either changes the row order.
 _WINDOW_STEPS = 64
@@ -37,6 +36,16 @@ def _one_ahead(items: Iterable[Item]) -> Iterator[Item]:
     yield from held
 
 
+def _filler(schema: Schema) -> Columns:
+    """One row of zeros and empty lists."""
+    layout = shard_layout(schema.fields, schema.weighted)
+    return columns_of(pa.table([[[]] if pa.types.is_list(kind) else [0] for kind in layout.types], schema=layout))
+
+
+def _joined(parts: list[Any]) -> Any:
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_arrays(parts)
+
+
 class _Window(NamedTuple):
     epoch: int
     first_step: int
@@ -49,7 +58,7 @@ class Reader:
     def __init__(
         self, folder: Path, schema: Schema, split: str, batch_size: int, rank: int, ranks: int, seed: int | None
     ) -> None:
-        self._fields = schema.fields
+        self._schema = schema
         self._groups = row_groups(folder, schema, split)
         self._batch_size = batch_size
         self._seed = seed
@@ -65,7 +74,8 @@ class Reader:
                 columns = load.result()
                 first = window.epoch * self.steps_per_epoch + window.first_step
                 for step in range(max(start - first, 0), min(stop - first, window.steps)):
-                    yield {name: column[step] for name, column in columns.items()}
+                    rows = slice(step * self._slots, (step + 1) * self._slots)
+                    yield {name: column[rows] for name, column in columns.items()}
 
     def _windows(self, start: int, stop: int) -> Iterator[_Window]:
         if start >= stop:
@@ -82,17 +92,16 @@ class Reader:
                     yield _Window(epoch, first, last - first)
 
     def _load(self, window: _Window) -> Columns:
-        """This rank's part of a window, each column as [steps, slots]."""
+        """This rank's part of a window, step after step."""
         origin = window.first_step * self._batch_size
         start, stop = (min(self.rows, origin + slot * window.steps) for slot in (self._first_slot, self._last_slot))
         parts, order = self._read(window.epoch, start, stop)
-        filler = {field.name: np.zeros(1, np.int32 if field.has_ids else np.float32) for field in self._fields}
-        parts.append(filler | {LABEL: np.zeros(1, np.int32)})
+        parts.append(_filler(self._schema))
         filler_row = sum(len(part[LABEL]) for part in parts) - 1
         order = np.pad(order, (0, self._slots * window.steps - len(order)), constant_values=filler_row)
-        order = np.ascontiguousarray(order.reshape(self._slots, window.steps).T)
-        columns = {name: np.concatenate([part[name] for part in parts]).take(order) for name in parts[0]}
-        return columns | {WEIGHT: (order != filler_row).astype(np.float32)}
+        order = order.reshape(self._slots, window.steps).T.flatten()
+        columns = {name: _joined([part[name] for part in parts]).take(order) for name in parts[0]}
+        return {WEIGHT: (order != filler_row).astype(np.float32)} | columns
 
     def _read(self, epoch: int, start: int, stop: int) -> tuple[list[Columns], NDArray[np.int64]]:
         """The row groups under rows `start` to `stop` of the epoch's stream, and where in them those rows are."""
@@ -103,7 +112,7 @@ class Reader:
         first, last = np.searchsorted(bounds, [start, stop - 1], side="right") - 1
         parts, orders = [], []
         for group, bound in zip(stream[first : last + 1], bounds[first:], strict=False):
-            parts.append(self._groups[group].read(self._fields))
+            parts.append(self._groups[group].read(self._schema))
             orders.append(bound - bounds[first] + self._permutation(self._groups[group].rows, epoch, group + 1))
         return parts, np.concatenate(orders)[start - bounds[first] : stop - bounds[first]]
 

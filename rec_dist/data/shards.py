@@ -1,25 +1,28 @@
-"""Writing and reading Parquet shards: one column per field, and the label."""
+"""Writing and reading Parquet shards: one column per field, the label, and any row weights."""
 
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
 from rec_dist.core.errors import UserError
-from rec_dist.core.schema import LABEL, Field, Schema, Shard
+from rec_dist.core.schema import LABEL, WEIGHT, Field, Schema, Shard
 
 GROUP_ROWS = 32_768
 
-Columns = dict[str, NDArray[Any]]
+Columns = dict[str, Any]
+"""By name, a NumPy array or, for a multi-valued field, an Arrow list array."""
 
 
-def write_shard(folder: Path, name: str, fields: Sequence[Field], groups: Iterable[Columns]) -> Shard:
+def write_shard(
+    folder: Path, name: str, fields: Sequence[Field], groups: Iterable[Columns], weighted: bool = False
+) -> Shard:
     """Write each of `groups` as a row group. All but the last must have the split's `group_rows`."""
-    layout = _layout(fields)
+    layout = shard_layout(fields, weighted)
     # Bit-packing is as small as a dictionary, twice as quick to write, and known to old readers.
     packed = {column.name: "DELTA_BINARY_PACKED" for column in layout if pa.types.is_integer(column.type)}
     path, rows = folder / name, 0
@@ -55,19 +58,20 @@ class RowGroup(NamedTuple):
     first_row: int
     rows: int
 
-    def read(self, fields: Sequence[Field]) -> Columns:
+    def read(self, schema: Schema) -> Columns:
         place = f"{self.path}, rows {self.first_row + 1:,} to {self.first_row + self.rows:,}"
         try:
             with pq.ParquetFile(self.path, page_checksum_verification=True) as file:
                 table = file.read_row_group(self.number, use_threads=False)
         except (OSError, ValueError, pa.ArrowException) as error:
             raise _damaged(place, str(error).strip()) from None
-        if table.num_rows != self.rows or not table.schema.equals(_layout(fields)):
+        if table.num_rows != self.rows or not table.schema.equals(shard_layout(schema.fields, schema.weighted)):
             raise _damaged(place, "its rows or columns are not those in schema.json")
-        columns = {name: column.to_numpy() for name, column in zip(table.column_names, table.columns, strict=True)}
+        columns = columns_of(table)
         # The look-up kernels trust their ids. Seen as unsigned, a negative id is too large as well.
-        for field in fields:
-            if field.has_ids and columns[field.name].view("uint32").max() >= field.size:
+        for field in (field for field in schema.fields if field.has_ids):
+            ids = columns[field.name].flatten().to_numpy() if field.multi else columns[field.name]
+            if ids.view(np.uint32).max(initial=0) >= field.size:
                 raise _damaged(f"{place}, column {field.name}", f"an id lies outside the field's {field.size:,}")
         return columns
 
@@ -82,8 +86,19 @@ def row_groups(folder: Path, schema: Schema, split: str) -> list[RowGroup]:
     return groups
 
 
-def _layout(fields: Sequence[Field]) -> pa.Schema:
-    types = {LABEL: pa.int32()} | {field.name: pa.int32() if field.has_ids else pa.float32() for field in fields}
+def columns_of(table: pa.Table) -> Columns:
+    return {
+        name: column.combine_chunks() if pa.types.is_list(column.type) else column.to_numpy()
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    }
+
+
+def shard_layout(fields: Sequence[Field], weighted: bool) -> pa.Schema:
+    types = {LABEL: pa.int32()} | ({WEIGHT: pa.float32()} if weighted else {})
+    for field in fields:
+        types[field.name] = pa.list_(pa.int32()) if field.multi else pa.int32() if field.has_ids else pa.float32()
+        if field.valued:
+            types[field.values_column] = pa.list_(pa.float32())
     return pa.schema([pa.field(name, kind, nullable=False) for name, kind in types.items()])
 
 

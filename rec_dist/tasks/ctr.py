@@ -11,9 +11,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from rec_dist.core.batch import Batch, Embedded, Rows
 from rec_dist.core.ranks import Ranks
-from rec_dist.core.schema import LABEL, MISSING_ID, Schema
+from rec_dist.core.schema import LABEL, MISSING_ID, WEIGHT, Schema
 from rec_dist.core.settings import Settings
-from rec_dist.data.reader import WEIGHT
 from rec_dist.data.shards import Columns
 from rec_dist.embeddings.base import Tables
 from rec_dist.metrics.binary import BinaryMetrics, binary_metrics
