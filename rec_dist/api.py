@@ -73,7 +73,7 @@ def train(
     recipe = _recipe(model, run.settings_to_resume(model) if run else {}, config, settings)
     job = Job.resolve(data, Schema.load(data), recipe, workers)
     check_shards(data, job.schema, ["train", "valid"])
-    with resumed_run(run, job) if run else new_run(out, job, overwrite):
+    with resumed_run(run, job) if run else new_run(out, job, overwrite, report) as job:
         report(Message(f"training {job}"))
         return launch(partial(loop.train, job, out), job, report)
 
@@ -166,6 +166,8 @@ def bench(
             write_workload(workload or "criteo", folder)
         job = Job.resolve(folder, Schema.load(folder), recipe, workers)
         check_shards(folder, job.schema, ["train"])
+        recipe.refuse_idle(job.schema)
+        job = job.fitted(report)
         report(Message(f"timing {job}"))
         return launch(partial(timing.bench, job, seconds), job, report)
 

@@ -11,9 +11,18 @@ from rec_dist.core.ranks import Ranks
 from rec_dist.core.schema import Schema
 from rec_dist.engine import loop
 from rec_dist.engine.job import Job
-from rec_dist.engine.runs import Run, new_run
+from rec_dist.engine.runs import Run, new_run, resumed_run
 from rec_dist.engine.settings import Recipe
 from rec_dist.launchers.worker import join_group, run_worker
+
+PLACEMENTS = {
+    "local": {"backend": "local"},
+    "planner": {"backend": "sharded"},
+    "table_wise": {"sharding": "table_wise"},
+    "column_wise": {"sharding": "column_wise"},
+    "data_parallel": {"sharding": "data_parallel"},
+    "mixed": {"sharding": "table_wise", "table_sharding": {"few": "data_parallel", "item": "column_wise"}},
+}
 
 
 def make_job(data, model, workers=1, **settings):
@@ -45,12 +54,8 @@ class RankPool:
 
     def train(self, job, run):
         """Train into `run`, or resume it if it exists."""
-        work = partial(loop.train, job, run)
-        if run.exists():
-            Run.open(run).check_resumable(job)
-            return self.run(job.workers, work)[0]
-        with new_run(run, job, overwrite=False):
-            return self.run(job.workers, work)[0]
+        with resumed_run(Run.open(run), job) if run.exists() else new_run(run, job, False, silent) as ready:
+            return self.run(job.workers, partial(loop.train, ready, run))[0]
 
     def close(self):
         for process in self._processes:

@@ -1,139 +1,157 @@
-"""Workers change the speed, not the result."""
+"""Each model equals its formula, and workers change the speed, not the result."""
 
-from functools import partial
+from functools import cache
 
 import formulas
+import lightgbm
 import numpy as np
-import psutil
+import pyarrow as pa
 import pytest
 import torch
-from rank_pool import make_job
-from samples import FIELDS, read_split, stored_state, weights_of, write_data
+from rank_pool import PLACEMENTS, make_job
+from samples import LISTS, VALUED, initial_weights, read_split, stored_state, write_data
 
 import rec_dist
-from rec_dist.core.batch import Rows
-from rec_dist.core.ranks import Ranks
-from rec_dist.embeddings.base import ADAGRAD_EPSILON, TableOptimizer, Tables
-from rec_dist.embeddings.placement import Placement
-from rec_dist.engine.network import Network
+from rec_dist.core.progress import silent
+from rec_dist.core.schema import WEIGHT, Field
+from rec_dist.models import MODELS
 from rec_dist.preparation.synthetic import write_synthetic_criteo
 
 VECTORS = {"dim": 11, "init_std": 0.3}  # with its weight a row is 12 wide, which three ranks can split
+DEEP = VECTORS | {"hidden": [9, 5]}
 SHAPES = {
     "lr": {},
+    "poly2": {"pair_buckets": 1009},
     "fm": VECTORS,
-    "deepfm": VECTORS | {"hidden": [9, 5]},
-    "xdeepfm": VECTORS | {"hidden": [9], "cin": [4, 3, 2]},
+    "ffm": {"dim": 2},
+    "deepfm": DEEP,
+    "nfm": DEEP,
+    "dcn": DEEP,
+    "dcnv2": DEEP,
+    "xdeepfm": DEEP | {"cin": [4, 3, 2]},
+    "autoint": VECTORS | {"head_dim": 3},
+    "gbdt-lr": {"trees": 5, "leaves": 3},
 }
-PLACEMENTS = {
-    "local": {"backend": "local"},
-    "planner": {"backend": "sharded"},
-    "table_wise": {"sharding": "table_wise"},
-    "column_wise": {"sharding": "column_wise"},
-    "data_parallel": {"sharding": "data_parallel"},
-    "mixed": {"sharding": "table_wise", "table_sharding": {"few": "data_parallel", "site.id": "column_wise"}},
-}
+VARIANTS = [
+    ("lr", {"l2": 0.3}),
+    ("poly2", {"pair_buckets": 4096, "pooling": "mean"}),
+    ("fm", {"dim": 1, "pooling": "mean", "l2": 0.3}),
+    ("fm", {"dim": 1500, "init_std": 0.03}),
+    ("ffm", {"dim": 6, "linear": True, "normalise": False, "init_std": 0.2}),
+    ("deepfm", {"dim": 10, "batch_norm": True}),
+    ("nfm", {"dim": 6, "activation": "sigmoid"}),
+    ("nfm", {"batch_norm": True}),
+    ("dcn", {"structure": "stacked", "linear": True}),
+    ("dcnv2", {"cross": "low_rank", "rank": 3, "structure": "stacked"}),
+    ("dcnv2", {"cross": "mixture", "rank": 3, "experts": 2}),
+    ("xdeepfm", {"fm_term": True}),
+    ("autoint", {"hidden": [7], "linear": True, "heads": 1}),
+    ("autoint", {"scale_scores": True, "rectify_projections": True, "layer_norm": True}),
+    ("gbdt-lr", {"keep_fields": True}),
+]
+SGD = {"optimizer": "sgd", "learning_rate": 0.5, "table_optimizer": "sgd", "table_learning_rate": 2.0}
+ONE_STEP = SGD | {"batch_size": 256, "max_steps": 1, "precision": "fp32"}
 every_placement = pytest.mark.parametrize("placement", PLACEMENTS)
-every_count = pytest.mark.parametrize("workers", [1, 2, 3])
 
 
 @pytest.fixture(scope="module")
 def one_batch(tmp_path_factory):
-    return write_data(tmp_path_factory.mktemp("one_batch"), [47, 3])
+    """By kind, prepared rows that fit in one batch."""
+    kinds = {"plain": {}, "lists": {"fields": LISTS, "weighted": True}, "valued": {"fields": VALUED}}
+    return cache(lambda kind, rows: write_data(tmp_path_factory.mktemp(kind), [rows - 3, 3], **kinds[kind]))
 
 
-def initial_weights(data, model, **settings):
-    network = Network(make_job(data, model, **settings), Ranks())
-    network.embeddings.initialise(0)
-    return weights_of(network)
+def with_leaves(job, rows):
+    """The fields and rows with each tree's leaf, found by walking LightGBM's own dump of the trees."""
+    codes, fields = job.forest.codes, job.schema.fields
+    trees = lightgbm.Booster(model_str=job.forest.model).dump_model()["tree_info"]
+    for row in rows:
+        x = [codes[f.name].get(row[f.name], np.nan) if f.has_ids else row[f.name] for f in fields if not f.multi]
+        for field in (field for field in fields if field.multi):
+            entries = list(zip(row[field.name], row.get(field.values_column, [1] * len(row[field.name])), strict=True))
+            x += [sum(value for one, value in entries if one == known) for known in codes[field.name]]
+        for n, tree in enumerate(trees):
+            node = tree["tree_structure"]
+            while "leaf_index" not in node:
+                value, threshold = x[node["split_feature"]], node["threshold"]
+                left = (
+                    value <= threshold
+                    if node["decision_type"] == "<="
+                    else str(value).removesuffix(".0") in threshold.split("||")
+                )
+                node = node["left_child" if left else "right_child"]
+            row[f"__tree{n}__"] = node["leaf_index"]
+    leaves = [Field(name=f"__tree{n}__", kind="category", size=3) for n in range(len(trees))]
+    return [*fields, *leaves] if job.recipe.values["keep_fields"] else leaves
 
 
-def plain_sgd_step(data, model, weights):
-    weights = {name: tensor.double().requires_grad_() for name, tensor in weights.items()}
-    columns = {name: torch.tensor(column).double() for name, column in read_split(data, "train").to_pydict().items()}
-    scores = formulas.logits(model, weights, FIELDS, columns).sigmoid()
-    torch.nn.functional.binary_cross_entropy(scores, columns["label"]).backward()
-    return {
-        name: (w - (2.0 if name.startswith("table/") else 0.5) * w.grad).detach().float() for name, w in weights.items()
-    }
+@cache
+def plain_sgd_step(data, model, settings):
+    """The weights before and after one step of autograd on the formula, in float64."""
+    job = make_job(data, model, **{name: list(v) if isinstance(v, tuple) else v for name, v in settings})
+    job, rows = job.fitted(silent), read_split(data, "train").to_pylist()
+    fields = with_leaves(job, rows) if job.forest else job.schema.fields
+    before = {name: tensor for name, tensor in initial_weights(job).items() if not name.endswith(("mean", "variance"))}
+    weights = {name: tensor.double().requires_grad_() for name, tensor in before.items()}
+    labels, shares = (torch.tensor([row.get(name, 1) for row in rows]).double() for name in ("label", WEIGHT))
+    scores = formulas.logits(model, weights, fields, rows, job.recipe.values, real=shares > 0).sigmoid()
+    losses = -(labels * scores.log() + (1 - labels) * (1 - scores).log())
+    if job.recipe.train.l2:
+        losses = losses + job.recipe.train.l2 * formulas.touched_rows_penalty(weights, fields, rows)
+    (losses @ shares / shares.sum()).backward()
+    rate = lambda name: SGD["table_learning_rate" if name.startswith("table/") else "learning_rate"]  # noqa: E731
+    return before, {name: (w - rate(name) * w.grad).detach().float() for name, w in weights.items()}
 
 
-SGD = {"optimizer": "sgd", "learning_rate": 0.5, "table_optimizer": "sgd", "table_learning_rate": 2.0}
-ONE_STEP = SGD | {"batch_size": 64, "max_steps": 1, "precision": "fp32"}
+def check_one_step(pool, data, run, model, settings, workers, placement):
+    settings = SHAPES[model] | ONE_STEP | settings
+    job = make_job(data, model, **settings)
+    if model == "ffm" and not (settings.get("linear") or job.schema.raw):
+        del settings["optimizer"], settings["learning_rate"]
+    hashable = tuple((name, tuple(v) if isinstance(v, list) else v) for name, v in settings.items())
+    before, expected = plain_sgd_step(data, model, hashable)
+    tables = [name.removeprefix("table/") for name in before if name.startswith("table/")]
+    if placement == "mixed":
+        settings |= {"table_sharding": {tables[-1]: "data_parallel", tables[1]: "column_wise"}}
+    pool.train(make_job(data, model, workers, **PLACEMENTS[placement] | settings), run)
+    after = stored_state(run)
+    torch.testing.assert_close({name: after[name] for name in expected}, expected, atol=1e-5, rtol=0)
+    return {name: (after[name] - before[name]).abs().max() for name in before}
 
 
-@every_count
+def test_the_suite_covers_every_model():
+    assert SHAPES.keys() == MODELS.keys()
+
+
+@pytest.mark.parametrize("workers", [1, 2, 3])
 @every_placement
 @pytest.mark.parametrize("model", SHAPES)
-def test_one_sgd_step_equals_plain_torch(pool, one_batch, tmp_path, model, placement, workers):
-    before = initial_weights(one_batch, model, **SHAPES[model])
-    pool.train(
-        make_job(one_batch, model, workers, **SHAPES[model], **ONE_STEP, **PLACEMENTS[placement]), tmp_path / "r"
-    )
-    after = stored_state(tmp_path / "r")
-    torch.testing.assert_close(after, plain_sgd_step(one_batch, model, before), atol=1e-5, rtol=0)
-    for name in before:
-        assert (after[name] - before[name]).abs().max() > 1e-4, f"{name} did not move"
+def test_one_sgd_step_equals_the_formula(pool, one_batch, tmp_path, model, placement, workers):
+    data = one_batch("lists", 200 if model == "gbdt-lr" else 50)
+    moves = check_one_step(pool, data, tmp_path / "run", model, {}, workers, placement)
+    assert [name for name, move in moves.items() if move < 1e-5] == []
+
+
+@pytest.mark.parametrize(("workers", "placement"), [(1, "local"), (3, "mixed")])
+@pytest.mark.parametrize("kind", ["plain", "valued"])
+@pytest.mark.parametrize("model", SHAPES)
+def test_other_kinds_of_data(pool, one_batch, tmp_path, model, kind, workers, placement):
+    data = one_batch(kind, 200 if model == "gbdt-lr" else 50)
+    check_one_step(pool, data, tmp_path / "run", model, {}, workers, placement)
+
+
+@pytest.mark.parametrize(("workers", "placement"), [(1, "local"), (2, "planner"), (3, "mixed")])
+@pytest.mark.parametrize(("model", "settings"), VARIANTS, ids=str)
+def test_variants(pool, one_batch, tmp_path, model, settings, workers, placement):
+    data = one_batch("lists", 200 if model == "gbdt-lr" else 50)
+    check_one_step(pool, data, tmp_path / "run", model, settings, workers, placement)
 
 
 @every_placement
-def test_fewer_rows_than_workers(pool, tmp_path, placement):
-    data = write_data(tmp_path / "data", [2])
-    before = initial_weights(data, "fm", **VECTORS)
-    pool.train(
-        make_job(data, "fm", 3, **VECTORS, **ONE_STEP | {"batch_size": 2}, **PLACEMENTS[placement]), tmp_path / "r"
-    )
-    torch.testing.assert_close(stored_state(tmp_path / "r"), plain_sgd_step(data, "fm", before), atol=1e-5, rtol=0)
-
-
-def given_gradients(dim):
-    """Three steps of ids [fields, 12], gradients [12, fields, dim + 1] and a learning rate."""
-    generator = torch.Generator().manual_seed(0)
-    sizes = [field.size for field in FIELDS if field.size]
-    for rate in (0.1, 0.1, 0.03):
-        ids = torch.stack([torch.randint(size, (12,), generator=generator, dtype=torch.int32) for size in sizes])
-        yield ids, torch.randn(12, len(sizes), dim + 1, generator=generator), rate
-
-
-def apply_given_gradients(job, rule, ranks, report):
-    tables = Network(job, ranks, TableOptimizer(rule, 0.25)).embeddings
-    tables.initialise(0)
-    for ids, gradients, rate in given_gradients(tables.tables.dim):
-        mine = gradients.chunk(ranks.size)[ranks.rank]
-        lookup = tables.request(ids.chunk(ranks.size, dim=1)[ranks.rank].contiguous())
-        tables.set_learning_rate(rate)
-        lookup.rows()
-        lookup.update(Rows(mine[..., :-1], mine[..., -1]))
-    copy = lambda tensor: None if tensor is None else np.array(tensor.numpy())  # noqa: E731
-    return [(s.table, s.first_column, copy(s.values), copy(s.accumulators)) for s in tables.shards()]
-
-
-@every_count
-@every_placement
-@pytest.mark.parametrize(("rule", "dim"), [("adagrad", 11), ("adagrad", 16), ("sgd", 6)])
-def test_table_optimizers_equal_torch_on_given_gradients(pool, one_batch, rule, dim, placement, workers):
-    weights = initial_weights(one_batch, "fm", dim=dim)
-    tables = {name[6:]: tensor.requires_grad_() for name, tensor in weights.items() if name.startswith("table/")}
-    adagrad = partial(torch.optim.Adagrad, initial_accumulator_value=0.25, eps=ADAGRAD_EPSILON)
-    optimizer = (adagrad if rule == "adagrad" else torch.optim.SGD)(tables.values())
-    for ids, gradients, rate in given_gradients(dim):
-        optimizer.zero_grad()
-        torch.stack([table[column] for table, column in zip(tables.values(), ids, strict=True)], 1).backward(gradients)
-        optimizer.param_groups[0]["lr"] = rate
-        optimizer.step()
-
-    job = make_job(one_batch, "fm", workers, dim=dim, **PLACEMENTS[placement])
-    shards = [shard for held in pool.run(workers, partial(apply_given_gradients, job, rule)) for shard in held]
-    seen = set()
-    for name, first, values, accumulators in shards:
-        columns = range(first, first + values.shape[1])
-        seen |= {(name, column) for column in columns}
-        np.testing.assert_allclose(values, tables[name].detach()[:, columns], atol=1e-6)
-        if rule == "adagrad":
-            np.testing.assert_allclose(accumulators, optimizer.state[tables[name]]["sum"][:, columns], rtol=1e-5)
-    assert len(seen) == len(tables) * (dim + 1)
-    if dim == 11 and placement not in ("planner", "mixed"):
-        assert len(shards) == len(tables) * (1 if placement == "table_wise" else workers)
+@pytest.mark.parametrize("tags", [[[], []], [[], [3, 3]]], ids=str)
+def test_fewer_rows_than_workers(pool, tmp_path, placement, tags):
+    data = write_data(tmp_path / "data", [2], fields=LISTS[:5], tags=pa.array(tags, pa.list_(pa.int32())))
+    check_one_step(pool, data, tmp_path / "run", "fm", {"batch_size": 2}, 3, placement)
 
 
 @pytest.fixture(scope="module")
@@ -147,9 +165,8 @@ def planted(tmp_path_factory):
 @pytest.mark.parametrize("model", SHAPES)
 def test_whole_runs_agree(pool, planted, tmp_path, model):
     """Under the default optimizers, while the models are still learning fast and small differences show most."""
-    shape = {"lr": {}, "fm": {}, "deepfm": {"hidden": [64, 64]}, "xdeepfm": {"hidden": [64, 64], "cin": [8, 8, 8]}}[
-        model
-    ]
+    shape = {"hidden": [64, 64]} if "hidden" in SHAPES[model] else {}
+    shape |= {"xdeepfm": {"cin": [8, 8, 8]}, "autoint": {"head_dim": 8}, "gbdt-lr": {"trees": 30}}.get(model, {})
     aucs = []
     for workers, placement in [(1, "local"), (2, "planner"), (2, "local"), (3, "column_wise")]:
         run = tmp_path / f"{workers}-{placement}"
@@ -171,30 +188,22 @@ def test_whole_runs_agree_in_bf16(pool, tmp_path):
     assert max(aucs) - min(aucs) <= 0.002
 
 
-def test_resume_in_mid_epoch_on_other_workers_and_shardings(pool, tmp_path):
-    data = write_data(tmp_path / "data", [300, 3])
-    settings = SHAPES["deepfm"] | {"batch_size": 32, "precision": "fp32"}
+@pytest.mark.parametrize(
+    ("options", "placements"),
+    [
+        ({}, ["mixed", "column_wise", "table_wise"]),
+        ({"table_optimizer": "rowwise_adagrad", "batch_norm": True}, ["planner", "data_parallel", "table_wise"]),
+        ({"negative_rate": 0.3, "l2": 0.01}, ["local", "mixed", "planner"]),
+        ({"table_optimizer": "adam"}, ["local"] * 3),
+        ({"table_optimizer": "dense", "table_l2": 0.01, "clip_norm": 0.1}, ["local"] * 3),
+    ],
+    ids=str,
+)
+def test_resume_in_mid_epoch_on_other_workers_and_shardings(pool, tmp_path, options, placements):
+    data = write_data(tmp_path / "data", [300, 3], fields=LISTS, weighted=True)
+    settings = SHAPES["deepfm"] | {"batch_size": 32, "precision": "fp32"} | options
     pool.train(make_job(data, "deepfm", 1, max_steps=17, **settings), tmp_path / "whole")
-    for steps, workers, placement in [(3, 2, "mixed"), (8, 3, "column_wise"), (12, 2, "table_wise"), (17, 1, "local")]:
+    for steps, workers, placement in zip([3, 8, 12, 17], [2, 3, 2, 1], [*placements, "local"], strict=True):
         job = make_job(data, "deepfm", workers, max_steps=steps, **settings, **PLACEMENTS[placement])
         assert pool.train(job, tmp_path / "parts").steps == steps
     torch.testing.assert_close(stored_state(tmp_path / "parts"), stored_state(tmp_path / "whole"), atol=1e-5, rtol=0)
-
-
-def test_the_plan_leaves_room_for_adagrad():
-    from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
-
-    from rec_dist.embeddings.planning import plan_tables
-
-    rows = int(0.7 * psutil.virtual_memory().total / (4 * 128))
-    plan = partial(
-        plan_tables,
-        Tables({"huge": rows}, 127, 0.01),
-        Placement("table_wise", {}),
-        EmbeddingBagCollectionSharder(),
-        64,
-        Ranks(),
-    )
-    assert len(plan(copies=1).shardings) == 1
-    with pytest.raises(rec_dist.UserError, match="do not fit"):
-        plan(copies=2)

@@ -7,25 +7,49 @@ import torch
 from torch import Tensor
 
 
-class Batch(NamedTuple):
-    ids: Tensor  # [fields, batch] int32, counted from 0 in each field
-    numbers: Tensor  # [vector and raw fields, batch]
-    labels: Tensor  # [batch]
-    weights: Tensor  # [batch]; 0 marks a row that only fills the batch
+class Ids(NamedTuple):
+    """All the table rows that a step needs. Ids are int32, and count from 0 in each table."""
+
+    single: Tensor  # [tables, batch], for the tables that each row of the batch names once
+    listed: Tensor  # [ids], for the other tables, one after another
+    counts: tuple[int, ...]  # how many of `listed` each of those tables has
 
 
 class Rows(NamedTuple):
-    """Looked-up table rows, or their gradients. Each row is a vector and a first-order weight."""
+    """The table rows that `Ids` name, or their gradients. Each row is a vector and a first-order weight."""
 
-    vectors: Tensor  # [batch, fields, dim]
-    weights: Tensor  # [batch, fields]
+    vectors: Tensor  # [batch, tables, dim]
+    weights: Tensor  # [batch, tables]
+    listed_vectors: Tensor  # [ids, dim]
+    listed_weights: Tensor  # [ids]
+
+
+class Batch(NamedTuple):
+    ids: Ids
+    scales: Tensor | None  # [batch, tables]: what multiplies the rows of `ids.single`, unless all are 1
+    listed_scales: Tensor | None  # [ids]: the same for `ids.listed`
+    lengths: Tensor  # [listed fields, batch]: how `ids.listed` divides into lists
+    raw: Tensor  # [batch, raw fields]
+    labels: Tensor  # [batch]
+    weights: Tensor  # [batch]; a row that only fills the batch has 0
+
+
+class Lists(NamedTuple):
+    """The last fields of `Embedded` before pooling: field after field, and within a field, row after row."""
+
+    vectors: Tensor  # [ids, dim], scaled
+    scales: Tensor | None  # [ids]
+    lengths: Tensor  # [fields, batch]
+    valued: bool  # whether each id is a feature of its own, as in libffm and libsvm files
 
 
 @dataclass(frozen=True)
 class Embedded:
-    vectors: Tensor  # [batch, fields, dim]
+    vectors: Tensor  # [batch, fields, dim], scaled and pooled
     linear: Tensor  # [batch]: bias plus first-order terms
     raw: Tensor  # [batch, raw fields]
+    scales: Tensor | None = None  # [batch, fields before the lists]
+    lists: Lists | None = None
 
     @property
     def flat(self) -> Tensor:

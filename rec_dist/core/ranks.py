@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -28,22 +29,48 @@ class Ranks:
         work = dist.all_reduce(tensor, async_op=True) if self.size > 1 else None
         return work.wait if work else lambda: None
 
-    def concatenate(self, tensor: Tensor, dim: int = 0) -> Tensor:
-        """Join the ranks' tensors, which have one shape."""
+    def differentiable_sum(self, tensor: Tensor) -> Tensor:
+        """The sum over ranks, where each rank's loss depends on it and the losses are summed too."""
+        return _Sum.apply(tensor, self) if self.size > 1 else tensor
+
+    def gather(self, value: float) -> list[float]:
+        """Each rank's value."""
+        values = torch.zeros(self.size, dtype=torch.float64, device=self.device)
+        values[self.rank] = value
+        return self.sum(values).tolist()
+
+    def concatenate(self, *tensors: Tensor) -> list[Tensor]:
+        """Join each tensor with the other ranks'. On one rank all have one length, which ranks need not share."""
         if self.size == 1:
-            return tensor
-        parts = [tensor.new_empty(tensor.shape) for _ in range(self.size)]
-        dist.all_gather(parts, tensor.contiguous())
-        return torch.cat(parts, dim)
+            return list(tensors)
+        lengths = [int(length) for length in self.gather(len(tensors[0]))]
+        joined = []
+        for tensor in tensors:
+            parts = tensor.new_empty(self.size, max(lengths), *tensor.shape[1:])
+            if parts.numel():
+                parts[self.rank, : len(tensor)] = tensor
+                dist.all_gather(list(parts), parts[self.rank])
+            joined.append(torch.cat([part[:length] for part, length in zip(parts, lengths, strict=True)]))
+        return joined
 
     def in_turn(self, vector: Tensor) -> Iterator[Tensor]:
         """Yield each rank's vector, of any length, holding one at a time."""
-        lengths = self.concatenate(torch.tensor([len(vector)], device=vector.device))
-        for rank, length in enumerate(lengths.tolist()):
-            part = vector if rank == self.rank else vector.new_empty(length)
+        for rank, length in enumerate(self.gather(len(vector))):
+            part = vector if rank == self.rank else vector.new_empty(int(length))
             if self.size > 1 and length:
                 dist.broadcast(part, rank)
             yield part
 
     def barrier(self) -> None:
         self.sum(torch.zeros(1, device=self.device)).item()
+
+
+class _Sum(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor, ranks: Ranks) -> Tensor:
+        ctx.ranks = ranks
+        return ranks.sum(tensor.clone())
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return ctx.ranks.sum(grad.clone(memory_format=torch.contiguous_format)), None

@@ -68,6 +68,10 @@ class Split(Record):
     def rows(self) -> int:
         return sum(shard.rows for shard in self.shards)
 
+    def kept(self, negative_rate: float) -> float:
+        """How many rows are left, on average, if only that share of the negatives is."""
+        return self.clicks + negative_rate * (self.rows - self.clicks)
+
 
 class Schema(RecordFile):
     file_name = "schema.json"

@@ -37,6 +37,10 @@ class Settings(BaseModel):
                 reason = f"setting {first['loc'][0]}={first['input']}: {reason}"
             raise UserError(reason) from None
 
+    def idle(self) -> dict[str, str]:
+        """The settings that the others leave without effect, each with the reason."""
+        return {}
+
 
 def refuse_unknown(names: Iterable[str], known: Iterable[str], what: str = "setting") -> None:
     known = sorted(known)

@@ -46,6 +46,13 @@ def _joined(parts: list[Any]) -> Any:
     return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_arrays(parts)
 
 
+def _compacted(steps: NDArray[np.int64], filler_row: int) -> NDArray[np.int64]:
+    """Move each step's real rows to its front, and cut off the slots that no step then needs."""
+    empty = steps == filler_row
+    needed = max(1, (~empty).sum(1).max())
+    return np.take_along_axis(steps, np.argsort(empty, axis=1, kind="stable")[:, :needed], axis=1)
+
+
 class _Window(NamedTuple):
     epoch: int
     first_step: int
@@ -53,18 +60,34 @@ class _Window(NamedTuple):
 
 
 class Reader:
-    """One rank's batches of a split, filled to one size with rows whose `WEIGHT` is 0. No `seed`, no shuffle."""
+    """One rank's batches of a split, filled to one size with rows whose `WEIGHT` is 0. No `seed`, no shuffle.
+
+    With a `negative_rate` below 1, each epoch draws that share of the negatives. A step then reads as many rows as
+    leave `batch_size` on average, and the ranks' batches differ in size.
+    """
 
     def __init__(
-        self, folder: Path, schema: Schema, split: str, batch_size: int, rank: int, ranks: int, seed: int | None
+        self,
+        folder: Path,
+        schema: Schema,
+        split: str,
+        batch_size: int,
+        rank: int,
+        ranks: int,
+        seed: int | None,
+        negative_rate: float = 1.0,
     ) -> None:
+        self.rows = schema.splits[split].rows
+        kept = schema.splits[split].kept(negative_rate) / self.rows
+        batch_size = round(batch_size / kept)
+        self._window_steps = max(1, round(_WINDOW_STEPS * kept), _WINDOW_ROWS // batch_size)
+        self._negative_rate = negative_rate
         self._schema = schema
         self._groups = row_groups(folder, schema, split)
         self._batch_size = batch_size
         self._seed = seed
         self._slots = -(-batch_size // ranks)
         self._first_slot, self._last_slot = (min(batch_size, n * self._slots) for n in (rank, rank + 1))
-        self.rows = schema.splits[split].rows
         self.steps_per_epoch = -(-self.rows // batch_size)
 
     def batches(self, start: int, stop: int) -> Iterator[Columns]:
@@ -72,9 +95,10 @@ class Reader:
         with ThreadPoolExecutor(1, "reader") as pool:
             for window, load in _one_ahead((w, pool.submit(self._load, w)) for w in self._windows(start, stop)):
                 columns = load.result()
+                size = len(columns[LABEL]) // window.steps
                 first = window.epoch * self.steps_per_epoch + window.first_step
                 for step in range(max(start - first, 0), min(stop - first, window.steps)):
-                    rows = slice(step * self._slots, (step + 1) * self._slots)
+                    rows = slice(step * size, (step + 1) * size)
                     yield {name: column[rows] for name, column in columns.items()}
 
     def _windows(self, start: int, stop: int) -> Iterator[_Window]:
@@ -82,7 +106,7 @@ class Reader:
             return
         per_epoch = self.steps_per_epoch
         # Windows of even length spread the filler rows thinly, so that no step is nearly empty.
-        parts = -(-per_epoch // max(_WINDOW_STEPS, _WINDOW_ROWS // self._batch_size))
+        parts = -(-per_epoch // self._window_steps)
         cuts = [per_epoch * part // parts for part in range(parts + 1)]
         for epoch in count(start // per_epoch):
             for first, last in pairwise(cuts):
@@ -97,9 +121,14 @@ class Reader:
         start, stop = (min(self.rows, origin + slot * window.steps) for slot in (self._first_slot, self._last_slot))
         parts, order = self._read(window.epoch, start, stop)
         parts.append(_filler(self._schema))
-        filler_row = sum(len(part[LABEL]) for part in parts) - 1
+        labels = _joined([part[LABEL] for part in parts])
+        filler_row = len(labels) - 1
+        if self._negative_rate < 1:
+            stream = np.random.PCG64([self._seed or 0, window.epoch, 0, 1]).advance(start)
+            order[np.random.Generator(stream).random(len(order)) >= self._negative_rate + labels[order]] = filler_row
         order = np.pad(order, (0, self._slots * window.steps - len(order)), constant_values=filler_row)
-        order = order.reshape(self._slots, window.steps).T.flatten()
+        order = order.reshape(self._slots, window.steps).T
+        order = (_compacted(order, filler_row) if self._negative_rate < 1 else order).flatten()
         columns = {name: _joined([part[name] for part in parts]).take(order) for name in parts[0]}
         return {WEIGHT: (order != filler_row).astype(np.float32)} | columns
 

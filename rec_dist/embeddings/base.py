@@ -3,35 +3,34 @@
 import zlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rec_dist.core.batch import Rows
+from rec_dist.core.batch import Ids, Rows
+from rec_dist.embeddings.rules import Step, TableOptimizer
 
-ADAGRAD_EPSILON = 1e-10
 _INIT_BLOCK_ROWS = 16_384
 
 
 @dataclass(frozen=True)
 class Tables:
-    """One table per field. A row is a vector of `dim`, then a first-order weight."""
+    """Row counts by name, in the order of `Ids`. A row is a vector of `dim`, then a first-order weight."""
 
-    sizes: dict[str, int]
+    single: dict[str, int]
+    listed: dict[str, int]
     dim: int
-    init_std: float
+    init_scale: float  # vectors start normal with this deviation, or `uniform` from 0 to it
+    uniform: bool = False
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return self.single | self.listed
 
     @property
     def width(self) -> int:
         return self.dim + 1
-
-
-@dataclass(frozen=True)
-class TableOptimizer:
-    name: Literal["adagrad", "sgd"]
-    initial_accumulator: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class TableShard:
     first_row: int
     first_column: int
     values: Tensor
-    accumulators: Tensor | None
+    states: dict[str, Tensor]  # the optimizer's
     replicated: bool
 
 
@@ -62,16 +61,25 @@ class Embeddings(ABC):
     def __init__(self, tables: Tables, optimizer: TableOptimizer | None) -> None:
         """Without an optimizer, the tables only serve look-ups."""
         self.tables = tables
-        self.optimizer = optimizer
+        self.optimizer = optimizer or TableOptimizer("sgd")
         self.learning_rate = 0.0
+        self.steps_taken = 0
 
     def set_learning_rate(self, learning_rate: float) -> None:
         """Call it between steps: FBGEMM fixes the rate of an update when the rows are read."""
         self.learning_rate = learning_rate
 
+    def next_step(self) -> Step:
+        self.steps_taken += 1
+        return self.optimizer.step(self.learning_rate, self.steps_taken)
+
+    def parameters(self) -> dict[str, Tensor]:
+        """What the dense optimizer is to train. `Lookup.update` adds this rank's part to its `grad`."""
+        return {}
+
     @abstractmethod
-    def request(self, ids: Tensor) -> Lookup:
-        """Start sending `ids` [fields, batch] to their tables. It reads no rows, so it can run a step ahead."""
+    def request(self, ids: Ids) -> Lookup:
+        """Start sending `ids` to their tables. It reads no rows, so it can run a step ahead."""
 
     @abstractmethod
     def shards(self) -> list[TableShard]: ...
@@ -85,18 +93,12 @@ class Embeddings(ABC):
                 start, stop = max(origin, 0), min(origin + _INIT_BLOCK_ROWS, rows)
                 drawn = self._draw([seed, zlib.crc32(shard.table.encode()), block], stop - origin)
                 shard.values[start:stop] = drawn[start - origin :, shard.first_column : shard.first_column + columns]
-            if shard.accumulators is not None and self.optimizer:
-                shard.accumulators.fill_(self.optimizer.initial_accumulator)
+            for state in shard.states.values():
+                state.fill_(0 if self.optimizer.rule == "adam" else self.optimizer.initial_accumulator)
 
     def _draw(self, seed: list[int], rows: int) -> Tensor:
-        drawn = np.random.default_rng(seed).standard_normal((rows, self.tables.width), np.float32)
-        drawn *= self.tables.init_std
+        rng = np.random.default_rng(seed)
+        drawn = (rng.random if self.tables.uniform else rng.standard_normal)((rows, self.tables.width), np.float32)
+        drawn *= self.tables.init_scale
         drawn[:, -1] = 0
         return torch.from_numpy(drawn)
-
-
-def apply_gradients(values: Tensor, accumulators: Tensor | None, gradients: Tensor, learning_rate: float) -> None:
-    """Adagrad as FBGEMM computes it or, without accumulators, SGD. Both leave a row alone if its gradient is zero."""
-    if accumulators is not None:
-        gradients = gradients / (accumulators.addcmul_(gradients, gradients).sqrt() + ADAGRAD_EPSILON)
-    values.sub_(gradients, alpha=learning_rate)

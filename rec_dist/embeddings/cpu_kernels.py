@@ -1,7 +1,7 @@
 """`torch_kernels` for the CPU, compiled by numba for each vector width so that a row is a few SIMD instructions."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 
 import numba
 import numpy as np
@@ -9,65 +9,86 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rec_dist.core.batch import Rows
-from rec_dist.embeddings.base import ADAGRAD_EPSILON
-from rec_dist.embeddings.simd import add_row, copy_row, prefetch
+from rec_dist.core.simd import compile_kernel, load, prefetch, store, use_torch_threads, zeros
+from rec_dist.embeddings.rules import BETA1, BETA2, Step
 
 Floats = NDArray[np.float32]
 Ids = NDArray[np.int32]
 Offsets = NDArray[np.int64]
 
-_TILE = 32  # samples gathered together, so that each field's ids are read a cache line at a time
+_TILE = 32  # samples gathered together, so that each group's ids are read a cache line at a time
 _AHEAD = 16  # rows between asking for a cache line and using it
 _LINE = 16  # floats in a cache line
-_NO_ACCUMULATORS = np.zeros((0, 0), np.float32)
-_compile = numba.njit(parallel=True, nogil=True, cache=True, error_model="numpy")
+_PART_IDS = 4096  # few enough that their hash table stays in the cache
+_NO_STATE = torch.zeros(0, 0)
 
 
-def gather(values: Tensor, offsets: Tensor, ids: Tensor) -> Rows:
-    (fields, batch), dim = ids.shape, values.shape[1] - 1
-    rows = Rows(torch.empty(batch, fields, dim), torch.empty(batch, fields))
-    _use_torch_threads()
-    _gather_kernel(dim)(values.numpy(), offsets.numpy(), ids.numpy(), rows.vectors.numpy(), rows.weights.numpy())
-    return rows
+def gather(values: Tensor, offsets: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
+    (groups, count), dim = ids.shape, values.shape[1] - 1
+    vectors, weights = torch.empty(count, groups, dim), torch.empty(count, groups)
+    use_torch_threads()
+    _gather_kernel(dim)(values.numpy(), offsets.numpy(), ids.numpy(), vectors.numpy(), weights.numpy())
+    return vectors, weights
 
 
 def update(
-    values: Tensor, accumulators: Tensor | None, offsets: Tensor, ids: Tensor, gradients: Rows, learning_rate: float
+    step: Step,
+    values: Tensor,
+    states: dict[str, Tensor],
+    offsets: Tensor,
+    ids: Tensor,
+    vectors: Tensor,
+    weights: Tensor,
 ) -> None:
+    threads = use_torch_threads()
+    if len(ids) == 1:
+        grouped_ids, mentions, bounds = _partition(ids[0].numpy(), max(threads, ids.numel() // _PART_IDS))
+        offsets = offsets.repeat(len(bounds) - 1)
+    else:
+        grouped_ids, (mentions, bounds) = ids.flatten().numpy(), _transposition(*ids.shape)
+    tables = values, states.get("accumulators", _NO_STATE), states.get("momenta", _NO_STATE)
     _update_kernel(values.shape[1] - 1)(
-        values.numpy(),
-        _NO_ACCUMULATORS if accumulators is None else accumulators.numpy(),
-        offsets.numpy(),
-        ids.numpy(),
-        gradients.vectors.contiguous().numpy(),
-        gradients.weights.contiguous().numpy(),
-        np.float32(learning_rate),
-        _use_torch_threads(),
+        *(tensor.contiguous().numpy() for tensor in (*tables, vectors, weights, offsets)),
+        *(grouped_ids, mentions, bounds, np.float32(step.rate), np.float32(step.epsilon), threads),
     )
 
 
-def _use_torch_threads() -> int:
-    allowed = torch.get_num_threads()
-    threads = min(allowed, numba.config.NUMBA_NUM_THREADS)
-    numba.set_num_threads(threads)
-    if torch.get_num_threads() != allowed:  # numba's first use gives OpenMP, which torch shares, all the cores
-        torch.set_num_threads(allowed)
-    return threads
+@lru_cache(4)
+def _transposition(groups: int, count: int) -> tuple[Ids, Offsets]:
+    """Where each id's gradient is, and where each group's ids start."""
+    return np.arange(groups * count, dtype=np.int32).reshape(count, groups).T.flatten(), np.arange(groups + 1) * count
+
+
+@numba.njit(cache=True, nogil=True)
+def _partition(ids: Ids, wanted: int) -> tuple[Ids, Ids, Offsets]:
+    """Deal ids into groups that share no cache line of the table: the ids, their former places, the groups' starts."""
+    parts = 1
+    while parts < min(wanted, 1024):
+        parts *= 2
+    bounds = np.zeros(parts + 1, np.int64)
+    for row in ids:
+        bounds[np.uint64((row >> 4) & (parts - 1)) + np.uint64(1)] += 1
+    bounds = np.cumsum(bounds)
+    ends, dealt, places = bounds.astype(np.uint64), np.empty_like(ids), np.empty_like(ids)
+    for place, row in enumerate(ids):
+        part = np.uint64((row >> 4) & (parts - 1))
+        dealt[ends[part]], places[ends[part]] = row, place
+        ends[part] += np.uint64(1)
+    return dealt, places, bounds
 
 
 @cache
 def _gather_kernel(dim: int) -> Callable[..., None]:
     def kernel(values: Floats, offsets: Offsets, ids: Ids, vectors: Floats, weights: Floats) -> None:
-        fields, batch = ids.shape
-        for tile in numba.prange(-(-batch // _TILE)):
-            for field in range(fields):
-                for sample in range(tile * _TILE, min(batch, (tile + 1) * _TILE)):
-                    row = offsets[field] + ids[field, np.uint64(sample)]
-                    copy_row(vectors, (sample * fields + field) * dim, values, row * (dim + 1), dim)
-                    copy_row(weights, sample * fields + field, values, row * (dim + 1) + dim, 1)
+        groups, count = ids.shape
+        for tile in numba.prange(-(-count // _TILE)):
+            for group in range(groups):
+                for sample in range(tile * _TILE, min(count, (tile + 1) * _TILE)):
+                    start = (offsets[group] + ids[group, np.uint64(sample)]) * (dim + 1)
+                    store(vectors, (sample * groups + group) * dim, load(values, start, zeros(dim)))
+                    store(weights, sample * groups + group, load(values, start + dim, zeros(1)))
 
-    return _compile(kernel)
+    return compile_kernel(kernel)
 
 
 @cache
@@ -77,40 +98,48 @@ def _update_kernel(dim: int) -> Callable[..., None]:
     def kernel(
         values: Floats,
         accumulators: Floats,
-        offsets: Offsets,
-        ids: Ids,
+        momenta: Floats,
         vector_grads: Floats,
         weight_grads: Floats,
-        learning_rate: np.float32,
+        offsets: Offsets,
+        ids: Ids,
+        mentions: Ids,
+        bounds: Offsets,
+        rate: np.float32,
+        epsilon: np.float32,
         threads: int,
     ) -> None:
-        fields, batch = ids.shape
-        # Fields share no rows, so threads take whole fields, and the result is the same for any number of them.
+        # Groups share no rows, so threads take whole groups, and the result is the same for any number of them.
         for thread in numba.prange(threads):
-            for field in range(thread, fields, threads):
-                distinct, entries = _deduplicate(ids[field])
+            vector, weight, row = zeros(dim), zeros(1), zeros(width)
+            for group in range(thread, len(offsets), threads):
+                distinct, entries = _deduplicate(ids[bounds[group] : bounds[group + 1]])
+                places = mentions[bounds[group] : bounds[group + 1]]
                 totals = np.zeros(len(distinct) * width, np.float32)
-                for sample in range(batch):
-                    mention, total = sample * fields + field, entries[sample] * width
-                    prefetch(vector_grads, (mention + _AHEAD * fields) * dim)
-                    add_row(totals, total, vector_grads, mention * dim, dim)
-                    add_row(totals, total + dim, weight_grads, mention, 1)
-                starts = _row_starts(distinct, offsets[field], width)
-                if len(accumulators):
-                    states = np.empty(len(totals), np.float32)
+                for n in range(len(places)):
+                    place, at = places[n], entries[n] * width
+                    prefetch(vector_grads, places[np.uint64(min(n + _AHEAD, len(places) - 1))] * dim)
+                    store(totals, at, load(totals, at, vector) + load(vector_grads, place * dim, vector))
+                    store(totals, at + dim, load(totals, at + dim, weight) + load(weight_grads, place, weight))
+                rows = _table_rows(distinct, offsets[group])
+                if len(momenta):
+                    _adam(totals.reshape(-1, width), accumulators, momenta, rows, epsilon)
+                elif accumulators.shape[1] == width:
+                    sums = np.empty(len(totals), np.float32)
                     for entry in range(len(distinct)):
-                        _prefetch_row(accumulators, starts[entry + _AHEAD], width)
-                        copy_row(states, entry * width, accumulators, starts[entry], width)
-                    _adagrad(totals, states)
+                        _prefetch_row(accumulators, rows[entry + _AHEAD] * width, width)
+                        store(sums, entry * width, load(accumulators, rows[entry] * width, row))
+                    _adagrad(totals, sums, epsilon)
                     for entry in range(len(distinct)):
-                        copy_row(accumulators, starts[entry], states, entry * width, width)
-                for at in range(len(totals)):
-                    totals[at] *= -learning_rate
+                        store(accumulators, rows[entry] * width, load(sums, entry * width, row))
+                elif len(accumulators):
+                    _rowwise_adagrad(totals.reshape(-1, width), accumulators, rows, epsilon)
                 for entry in range(len(distinct)):
-                    _prefetch_row(values, starts[entry + _AHEAD], width)
-                    add_row(values, starts[entry], totals, entry * width, width)
+                    _prefetch_row(values, rows[entry + _AHEAD] * width, width)
+                    at = rows[entry] * width
+                    store(values, at, load(values, at, row) - load(totals, entry * width, row) * rate)
 
-    return _compile(kernel)
+    return compile_kernel(kernel)
 
 
 @numba.njit(cache=True)
@@ -133,12 +162,12 @@ def _deduplicate(ids: Ids) -> tuple[Ids, Ids]:
 
 
 @numba.njit(cache=True)
-def _row_starts(ids: Ids, offset: int, width: int) -> Offsets:
-    """Where the ids' rows start in the table, then `_AHEAD` zeros for prefetching to run into."""
-    starts = np.zeros(len(ids) + _AHEAD, np.int64)
+def _table_rows(ids: Ids, offset: int) -> Offsets:
+    """The ids' rows in the table, then `_AHEAD` zeros for prefetching to run into."""
+    rows = np.zeros(len(ids) + _AHEAD, np.int64)
     for entry in range(len(ids)):
-        starts[entry] = (offset + ids[entry]) * width
-    return starts
+        rows[entry] = offset + ids[entry]
+    return rows
 
 
 @numba.njit(cache=True, inline="always")
@@ -147,8 +176,39 @@ def _prefetch_row(table: Floats, start: int, width: int) -> None:
         prefetch(table, start + column)
 
 
+# Each rule turns gradients into the direction of the step.
+
+
 @numba.njit(cache=True, error_model="numpy")
-def _adagrad(gradients: Floats, states: Floats) -> None:
+def _adagrad(gradients: Floats, sums: Floats, epsilon: np.float32) -> None:
     for at in range(len(gradients)):
-        states[at] += gradients[at] * gradients[at]
-        gradients[at] /= np.sqrt(states[at]) + np.float32(ADAGRAD_EPSILON)
+        sums[at] += gradients[at] * gradients[at]
+        gradients[at] /= np.sqrt(sums[at]) + epsilon
+
+
+@numba.njit(cache=True, error_model="numpy", fastmath={"reassoc"})
+def _rowwise_adagrad(gradients: Floats, accumulators: Floats, rows: Offsets, epsilon: np.float32) -> None:
+    count, width = gradients.shape
+    for entry in range(count):
+        prefetch(accumulators, rows[entry + _AHEAD])
+        squares = np.float32(0)
+        for column in range(width):
+            squares += gradients[entry, column] ** 2
+        accumulators[rows[entry], 0] += squares / np.float32(width)
+        scale = np.float32(1) / (np.sqrt(accumulators[rows[entry], 0]) + epsilon)
+        for column in range(width):
+            gradients[entry, column] *= scale
+
+
+@numba.njit(cache=True, error_model="numpy")
+def _adam(gradients: Floats, accumulators: Floats, momenta: Floats, rows: Offsets, epsilon: np.float32) -> None:
+    count, width = gradients.shape
+    for entry in range(count):
+        _prefetch_row(accumulators, rows[entry + _AHEAD] * width, width)
+        _prefetch_row(momenta, rows[entry + _AHEAD] * width, width)
+        gradient, squares, momentum = gradients[entry], accumulators[rows[entry]], momenta[rows[entry]]
+        if gradient.any():
+            for column in range(width):
+                squares[column] += np.float32(1 - BETA2) * (gradient[column] ** 2 - squares[column])
+                momentum[column] += np.float32(1 - BETA1) * (gradient[column] - momentum[column])
+                gradient[column] = momentum[column] / (np.sqrt(squares[column]) + epsilon)

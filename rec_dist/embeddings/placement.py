@@ -10,12 +10,17 @@ SHARDINGS_BY_DEVICE: dict[str, tuple[Sharding, ...]] = {
     "cpu": ("table_wise", "column_wise", "data_parallel"),
     "cuda": ("table_wise", "column_wise", "data_parallel", "row_wise"),
 }
+MAX_WIDTH = 1024  # FBGEMM's; a wider table becomes several
 
 
 @dataclass(frozen=True)
 class Placement:
     default: Sharding
     by_table: dict[str, Sharding]
+    usable: tuple[Sharding, ...]  # what the planner may pick from
 
     def of(self, table: str) -> Sharding:
         return self.by_table.get(table, self.default)
+
+    def choices(self, table: str) -> tuple[Sharding, ...]:
+        return self.usable if self.of(table) == "auto" else (self.of(table),)

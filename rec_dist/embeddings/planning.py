@@ -2,10 +2,11 @@
 
 import os
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
-from torchrec import EmbeddingBagCollection, EmbeddingBagConfig
-from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
+from torch import nn
+from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, EmbeddingCollection, EmbeddingConfig
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
 from torchrec.distributed.planner.storage_reservations import FixedPercentageStorageReservation
 from torchrec.distributed.planner.types import KernelConfig, PlannerError, TopologyFactory, TrainerConfig
@@ -14,61 +15,83 @@ from torchrec.distributed.types import ParameterSharding
 from rec_dist.core.errors import UserError
 from rec_dist.core.ranks import Ranks
 from rec_dist.embeddings.base import Tables
-from rec_dist.embeddings.placement import SHARDINGS_BY_DEVICE, Placement
+from rec_dist.embeddings.placement import MAX_WIDTH, Placement
 
 _GPU_SHARE_FOR_DENSE_LAYERS = 0.15
 _WIDTH_STEP = 4  # FBGEMM wants each shard's width to be a multiple of this
+_COLLECTIONS = {
+    "single": (EmbeddingBagCollection, EmbeddingBagConfig),
+    "listed": (EmbeddingCollection, EmbeddingConfig),
+}
+
+
+class Slab(NamedTuple):
+    """One of TorchRec's tables: all of one of ours or, if that is too wide for FBGEMM, some of its columns."""
+
+    table: str
+    rows: int
+    first_column: int
 
 
 @dataclass(frozen=True)
 class Plan:
-    collection: EmbeddingBagCollection  # on the meta device
-    shardings: dict[str, ParameterSharding]  # by TorchRec's name for the table
-    names: dict[str, str]  # TorchRec's name for a table -> the field's, in the fields' order
-    padded_width: int
+    """Both mappings are by kind of table, and then by TorchRec's name for the slab."""
+
+    slabs: dict[str, dict[str, Slab]]
+    shardings: dict[str, dict[str, ParameterSharding]]
+    slab_width: int
+    slabs_per_table: int
 
 
 def plan_tables(
-    tables: Tables,
-    placement: Placement,
-    sharder: EmbeddingBagCollectionSharder,
-    batch_size: int,
-    ranks: Ranks,
-    copies: int,
+    tables: Tables, placement: Placement, sharders: dict[str, Any], batch_size: int, ranks: Ranks, copies: int
 ) -> Plan:
     """Plan for `batch_size` rows per rank, and `copies` of each table's size counting the optimizer's state.
 
     The planner is deterministic, so all ranks agree without talking.
     """
+    column_shards = ranks.size if any(placement.of(name) == "column_wise" for name in tables.sizes) else 1
+    width = -(-tables.width // -(-tables.width // MAX_WIDTH))
+    block = _round_up(-(-width // column_shards), _WIDTH_STEP)
+    width = min(_round_up(width, block), MAX_WIDTH // block * block)
+    columns = range(0, tables.width, width)
+
     # A field's name may hold characters that a torch module's may not.
-    names = {f"table{number}": name for number, name in enumerate(tables.sizes)}
-    by_column = any(placement.of(name) == "column_wise" for name in tables.sizes)
-    block = _round_up(-(-tables.width // (ranks.size if by_column else 1)), _WIDTH_STEP)
-    width = _round_up(tables.width, block)
-    configs, constraints = [], {}
-    for key, name in names.items():
-        configs.append(EmbeddingBagConfig(tables.sizes[name], width, key, feature_names=[key]))
-        sharding = placement.of(name)
-        constraints[key] = ParameterConstraints(
-            sharding_types=list(SHARDINGS_BY_DEVICE[ranks.device.type]) if sharding == "auto" else [sharding],
+    slabs = {
+        kind: {f"{kind}{n}_{at}": Slab(name, sizes[name], at) for n, name in enumerate(sizes) for at in columns}
+        for kind, sizes in (("single", tables.single), ("listed", tables.listed))
+        if sizes
+    }
+    constraints = {
+        key: ParameterConstraints(
+            sharding_types=list(placement.choices(slab.table)),
             compute_kernels=["fused", "dense"],
-            min_partition=block if sharding == "column_wise" else None,
+            min_partition=block if placement.of(slab.table) == "column_wise" else None,
         )
-    collection = EmbeddingBagCollection(configs, device=torch.device("meta"))
-    reserve = FixedPercentageStorageReservation(_GPU_SHARE_FOR_DENSE_LAYERS)
+        for kind in slabs
+        for key, slab in slabs[kind].items()
+    }
+    modules = nn.ModuleDict({kind: collection_of(kind, slabs[kind], width) for kind in slabs})
     planner = EmbeddingShardingPlanner(
         _topology(ranks, copies),
         batch_size,
-        storage_reservation=reserve,
+        storage_reservation=FixedPercentageStorageReservation(_GPU_SHARE_FOR_DENSE_LAYERS),
         constraints=constraints,
         stats=[],
         debug=False,
     )
     try:
-        shardings = planner.plan(collection, [sharder]).get_plan_for_module("")
+        plan = planner.plan(modules, [sharders[kind] for kind in modules])
     except PlannerError as error:
         raise UserError(f"the tables do not fit on {ranks.size} workers under this sharding: {error}") from None
-    return Plan(collection, shardings, names, width)
+    return Plan(slabs, {kind: plan.get_plan_for_module(kind) for kind in slabs}, width, len(columns))
+
+
+def collection_of(kind: str, slabs: dict[str, Slab], width: int) -> nn.Module:
+    """Holds no memory until it is sharded."""
+    collection, config = _COLLECTIONS[kind]
+    configs = [config(slab.rows, width, key, feature_names=[key]) for key, slab in slabs.items()]
+    return collection(configs, device=torch.device("meta"))
 
 
 def _topology(ranks: Ranks, copies: int) -> Topology:

@@ -7,8 +7,6 @@ import time
 from dataclasses import dataclass
 from itertools import islice
 
-import torch
-
 from rec_dist.core.progress import Progress, Report
 from rec_dist.core.ranks import Ranks
 from rec_dist.engine.job import Job
@@ -42,7 +40,7 @@ def bench(job: Job, seconds: float, ranks: Ranks, report: Report) -> BenchResult
         start = time.perf_counter()
         *_, loss = islice(steps, count)
         loss.item()  # waits for a GPU
-        return _largest(time.perf_counter() - start, ranks) / count
+        return max(ranks.gather(time.perf_counter() - start)) / count
 
     seconds_per_step(_WARM_UP_STEPS)
     per_round = max(1, round(seconds / _ROUNDS / seconds_per_step(_WARM_UP_STEPS)))
@@ -62,9 +60,5 @@ def bench(job: Job, seconds: float, ranks: Ranks, report: Report) -> BenchResult
         rows_per_s=statistics.median(rates),
         slowest_rows_per_s=min(rates),
         fastest_rows_per_s=max(rates),
-        peak_memory_mb=_largest(peak_bytes / 1e6, ranks),
+        peak_memory_mb=max(ranks.gather(peak_bytes / 1e6)),
     )
-
-
-def _largest(value: float, ranks: Ranks) -> float:
-    return ranks.concatenate(torch.tensor([value], device=ranks.device)).max().item()

@@ -37,7 +37,7 @@ def save_checkpoint(run: Path, learner: Learner, state: TrainingState) -> None:
     if ranks.is_first:
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir(parents=True)
-        save_dense(staging, network.task, learner.optimizer)
+        save_dense(staging, network, learner.optimizer)
         state.save(staging)
     ranks.barrier()
     save_tables(staging, network.embeddings, ranks)
@@ -51,7 +51,7 @@ def save_checkpoint(run: Path, learner: Learner, state: TrainingState) -> None:
 def load_checkpoint(run: Path, step: int, network: Network, optimizer: torch.optim.Optimizer | None = None) -> None:
     folder = _folder(run, step)
     try:
-        load_dense(folder, network.task, optimizer)
+        load_dense(folder, network, optimizer)
         load_tables(folder, network.embeddings)
     except (SafetensorError, OSError, ValueError) as error:
         raise UserError(f"{folder}: the checkpoint is damaged ({error})") from None

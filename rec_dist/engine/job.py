@@ -1,7 +1,7 @@
 """Settings made definite for the data and the machine at hand, and refused if they cannot run there."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Self
@@ -9,10 +9,13 @@ from typing import Self
 import torch
 
 from rec_dist.core.errors import UserError
+from rec_dist.core.progress import Report
 from rec_dist.core.schema import Schema
 from rec_dist.core.settings import refuse_unknown
-from rec_dist.embeddings.placement import SHARDINGS_BY_DEVICE, Placement
+from rec_dist.embeddings.placement import MAX_WIDTH, SHARDINGS_BY_DEVICE, Placement
 from rec_dist.engine.settings import Recipe, TrainSettings
+from rec_dist.models.gbdt_lr import GbdtLrSettings
+from rec_dist.transforms.leaves import Forest, fit_forest
 
 _BATCH_SIZES = (128, 4096)
 _STEPS_PER_EPOCH = 200
@@ -31,17 +34,34 @@ class Job:
     bf16: bool
     batch_size: int
     placement: Placement | None  # None for the local back end
+    forest: Forest | None = None
 
     @classmethod
     def resolve(cls, data: Path, schema: Schema, recipe: Recipe, workers: int | None) -> Self:
         settings = recipe.train
         device = _device(settings)
         workers = _workers(workers, device)
-        batch_size = settings.batch_size or default_batch_size(schema.splits["train"].rows)
-        bf16_pays = batch_size >= _BF16_BATCH_SIZE and _has_bf16(device)
+        batch_size = settings.batch_size or default_batch_size(
+            round(schema.splits["train"].kept(settings.negative_rate))
+        )
+        has_layers = recipe.model_settings.has_layers
+        if settings.precision == "bf16" and not has_layers:
+            raise UserError(f"setting precision has no effect on {recipe.model}, which multiplies no matrices")
+        bf16_pays = has_layers and batch_size >= _BF16_BATCH_SIZE and _has_bf16(device)
         bf16 = settings.precision == "bf16" or (settings.precision == "auto" and bf16_pays)
-        placement = _placement(settings, schema, device, workers)
+        placement = _placement(recipe, schema, device, workers)
         return cls(data.resolve(), schema, recipe, workers, device, bf16, batch_size, placement)
+
+    @property
+    def needs_forest(self) -> bool:
+        return isinstance(self.recipe.model_settings, GbdtLrSettings)
+
+    def fitted(self, report: Report) -> Self:
+        """The job with its trees, if the model has any. They are fitted once, before the workers start."""
+        settings = self.recipe.model_settings
+        if not isinstance(settings, GbdtLrSettings):
+            return self
+        return replace(self, forest=fit_forest(self.data, self.schema, settings, self.recipe.train.seed, report))
 
     @property
     def backend(self) -> str:
@@ -86,18 +106,31 @@ def _has_bf16(device: str) -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
-def _placement(settings: TrainSettings, schema: Schema, device: str, workers: int) -> Placement | None:
-    refuse_unknown(settings.table_sharding, [field.name for field in schema.embedded], "field in table_sharding")
+def _placement(recipe: Recipe, schema: Schema, device: str, workers: int) -> Placement | None:
+    settings, seen = recipe.train, recipe.transform(schema).schema
+    refuse_unknown(settings.table_sharding, {field.table for field in seen.embedded}, "field in table_sharding")
     named = {"sharding": settings.sharding} | {f"table_sharding.{k}": v for k, v in settings.table_sharding.items()}
     named = {setting: sharding for setting, sharding in named.items() if sharding != "auto"}
+    rule, usable = settings.table_optimizer, SHARDINGS_BY_DEVICE[device]
+    only_local = rule == "dense" or (rule == "adam" and device == "cpu")
     for setting, sharding in named.items():
         if settings.backend == "local":
             raise UserError(f"setting {setting}={sharding}: backend=local does not shard")
-        if sharding not in SHARDINGS_BY_DEVICE[device]:
-            usable = ", ".join(SHARDINGS_BY_DEVICE[device])
-            raise UserError(f"setting {setting}={sharding}: TorchRec cannot run it on {device}; choose from {usable}")
-    if settings.backend == "local" or (settings.backend == "auto" and workers == 1 and not named):
+        if sharding not in usable:
+            raise UserError(
+                f"setting {setting}={sharding}: TorchRec cannot run it on {device}; choose from {', '.join(usable)}"
+            )
+    if settings.backend == "local" or (settings.backend == "auto" and not named and (workers == 1 or only_local)):
         return None
+    if only_local:
+        raise UserError(f"setting table_optimizer={rule}: on {device}, only backend=local has it")
+    if rule == "rowwise_adagrad":
+        if "column_wise" in named.values() or recipe.model_settings.vector_width(seen) >= MAX_WIDTH:
+            raise UserError(
+                f"setting table_optimizer={rule} needs whole rows, but column_wise sharding splits them, as "
+                f"any sharding does those wider than {MAX_WIDTH:,}"
+            )
+        usable = tuple(sharding for sharding in usable if sharding != "column_wise")
     try:
         import_module("rec_dist.embeddings.sharded")
     except (ImportError, OSError, AttributeError, RuntimeError) as error:
@@ -105,4 +138,4 @@ def _placement(settings: TrainSettings, schema: Schema, device: str, workers: in
             f"sharded tables need TorchRec and FBGEMM, which do not load ({error}). "
             "`rec-dist doctor` tells how to mend that; --set backend=local works without them"
         ) from None
-    return Placement(settings.sharding, settings.table_sharding)
+    return Placement(settings.sharding, settings.table_sharding, usable)

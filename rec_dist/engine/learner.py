@@ -3,31 +3,34 @@
 from collections.abc import Iterator
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rec_dist.core.batch import Batch, Rows
 from rec_dist.core.ranks import Ranks
-from rec_dist.embeddings.base import Lookup, TableOptimizer
+from rec_dist.embeddings.base import Lookup
+from rec_dist.embeddings.rules import TableOptimizer
 from rec_dist.engine.job import Job
 from rec_dist.engine.network import Network
+from rec_dist.engine.settings import TrainSettings
+from rec_dist.layers.norm import statistics_over
 
 
 class Learner:
     def __init__(self, job: Job, ranks: Ranks) -> None:
         self._settings = settings = job.recipe.train
         self._job, self._ranks = job, ranks
-        # The setting counts in one row's squared gradient, which makes it mean the same at any batch size.
-        accumulator = settings.table_accumulator / job.batch_size**2
-        self.network = Network(job, ranks, TableOptimizer(settings.table_optimizer, accumulator))
-        self.reader = self.network.reader("train", job.batch_size, settings.seed)
+        # These settings count in one row's gradient, which makes them mean the same at any batch size.
+        accumulator, epsilon = settings.table_accumulator / job.batch_size**2, settings.epsilon / job.batch_size
+        self.network = Network(job, ranks, TableOptimizer(settings.table_optimizer, accumulator, epsilon))
+        self.reader = self.network.reader("train", job.batch_size, settings.seed, settings.negative_rate)
 
-        parameters = list(self.network.task.parameters())
+        parameters = list(self.network.parameters().values())
         # All dense gradients are views of one buffer, so that one all-reduce serves them.
         sizes = [parameter.numel() for parameter in parameters]
         self._gradients = torch.zeros(sum(sizes), device=ranks.device)
-        for parameter, gradient in zip(parameters, self._gradients.split(sizes), strict=True):
+        for parameter, gradient in zip(parameters, self._gradients.split(sizes), strict=False):
             parameter.grad = gradient.view_as(parameter)
-        self.optimizer = _dense_optimizer(parameters, job)
+        self.optimizer = _dense_optimizer(parameters, settings, epsilon)
         self.scale_learning_rates(1.0)
 
     def scale_learning_rates(self, factor: float) -> None:
@@ -38,6 +41,7 @@ class Learner:
         """Take steps `start` to `stop`, and yield the loss after each."""
         device = self._ranks.device
         generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+        self.network.embeddings.steps_taken = start
         for step, looked_up in enumerate(self.network.looked_up(self.reader.batches(start, stop)), start):
             # Dropout masks follow from the step, so a resumed run draws the same ones.
             generator.manual_seed(hash((self._settings.seed, step, self._ranks.rank)) % 2**63)
@@ -49,26 +53,40 @@ class Learner:
             task.train()
         for part in rows:
             part.requires_grad_()
-        with torch.autocast(self._job.device, torch.bfloat16, enabled=self._job.bf16):
+        with (
+            torch.autocast(self._job.device, torch.bfloat16, enabled=self._job.bf16),
+            statistics_over(batch.weights > 0, self._ranks.differentiable_sum),
+        ):
             terms = torch.stack([torch.stack(term) for term in task.losses(batch, rows)])
         totals, weights = self._ranks.sum(terms.detach().clone()).unbind(1)
+        weights = torch.where(weights > 0, weights, 1.0)
         self._gradients.zero_()
         (terms[:, 0] / weights).sum().backward()
-
-        wait_for_gradients = self._ranks.start_sum(self._gradients)
-        gradients = Rows(*(torch.zeros_like(part) if part.grad is None else part.grad for part in rows))
-        lookup.update(gradients)
-        wait_for_gradients()
-        self.optimizer.step()
+        self._update(lookup, Rows(*(torch.zeros_like(part) if part.grad is None else part.grad for part in rows)))
         return (totals / weights).sum()
 
+    def _update(self, lookup: Lookup, gradients: Rows) -> None:
+        settings = self._settings
+        if settings.table_optimizer == "dense":
+            lookup.update(gradients)
+            self._ranks.sum(self._gradients)
+            for table in self.network.embeddings.parameters().values():
+                if settings.table_l2 and table.grad is not None:
+                    table.grad.add_(table, alpha=settings.table_l2)
+            if settings.clip_norm:
+                torch.nn.utils.clip_grad_norm_(self.network.parameters().values(), settings.clip_norm)
+        else:
+            wait_for_gradients = self._ranks.start_sum(self._gradients)
+            lookup.update(gradients)
+            wait_for_gradients()
+        self.optimizer.step()
 
-def _dense_optimizer(parameters: list[nn.Parameter], job: Job) -> torch.optim.Optimizer:
-    settings = job.recipe.train
+
+def _dense_optimizer(parameters: list[Tensor], settings: TrainSettings, epsilon: float) -> torch.optim.Optimizer:
+    groups = [{"params": parameters}]  # a group may be empty, as FFM's is
     if settings.optimizer == "sgd":
-        return torch.optim.SGD(parameters, fused=True)
-    # Far above torch's 1e-8, which blows rounding errors up into whole steps, so that worker counts drift apart.
-    epsilon = settings.epsilon / job.batch_size
+        return torch.optim.SGD(groups, fused=True)
+    # By default far above torch's 1e-8, which blows rounding errors up into whole steps, so that worker counts drift.
     if settings.optimizer == "adam":
-        return torch.optim.Adam(parameters, eps=epsilon, fused=True)
-    return torch.optim.Adagrad(parameters, eps=epsilon)
+        return torch.optim.Adam(groups, eps=epsilon, fused=True)
+    return torch.optim.Adagrad(groups, eps=epsilon)

@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Iterator
 
 import torch
+from torch import Tensor
 
 from rec_dist.core.batch import Batch, Rows
 from rec_dist.core.ranks import Ranks
 from rec_dist.data.reader import Reader
 from rec_dist.data.shards import Columns
-from rec_dist.embeddings.base import Embeddings, Lookup, TableOptimizer
+from rec_dist.embeddings.base import Embeddings, Lookup
 from rec_dist.embeddings.local import LocalEmbeddings
+from rec_dist.embeddings.rules import TableOptimizer
 from rec_dist.engine.job import Job
 from rec_dist.metrics.binary import BinaryMetrics
 from rec_dist.models import MODELS
@@ -22,14 +24,21 @@ class Network:
     def __init__(self, job: Job, ranks: Ranks, table_optimizer: TableOptimizer | None = None) -> None:
         """The dense layers start from the seed. The tables are left to be initialised or loaded."""
         self.job, self.ranks = job, ranks
+        recipe = job.recipe
         with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(job.recipe.train.seed)
-            self.task = CtrTask(job.schema, MODELS[job.recipe.model], job.recipe.model_settings).to(ranks.device)
+            torch.default_generator.manual_seed(recipe.train.seed)
+            transform = recipe.transform(job.schema, job.forest)
+            self.task = CtrTask(transform, MODELS[recipe.model], recipe.model_settings, recipe.train).to(ranks.device)
         self.embeddings = self._embeddings(table_optimizer)
+
+    def parameters(self) -> dict[str, Tensor]:
+        """What the dense optimizer trains."""
+        return dict(self.task.named_parameters()) | self.embeddings.parameters()
 
     def looked_up(self, batches: Iterable[Columns]) -> Iterator[tuple[Batch, Lookup, Rows]]:
         """Each batch with its rows. The next batch's ids are on their way before this one is handed over."""
-        requests = ((batch, self.embeddings.request(batch.ids)) for batch in map(self.task.batch, batches))
+        made = (self.task.batch(columns, self.ranks.device) for columns in batches)
+        requests = ((batch, self.embeddings.request(batch.ids)) for batch in made)
         upcoming = next(requests, None)
         while upcoming:
             batch, lookup = upcoming
@@ -37,8 +46,9 @@ class Network:
             upcoming = next(requests, None)
             yield batch, lookup, rows
 
-    def reader(self, split: str, batch_size: int, seed: int | None = None) -> Reader:
-        return Reader(self.job.data, self.job.schema, split, batch_size, self.ranks.rank, self.ranks.size, seed)
+    def reader(self, split: str, batch_size: int, seed: int | None = None, negative_rate: float = 1.0) -> Reader:
+        job, ranks = self.job, self.ranks
+        return Reader(job.data, job.schema, split, batch_size, ranks.rank, ranks.size, seed, negative_rate)
 
     def held_out(self, split: str) -> Iterator[Columns]:
         rows = self.job.schema.splits[split].rows

@@ -5,18 +5,20 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.outputs import check_replaceable, hidden_sibling
+from rec_dist.core.progress import Report
 from rec_dist.core.records import RecordFile
 from rec_dist.core.schema import Schema
 from rec_dist.data.vocabularies import VOCABULARY_FILES, copy_vocabularies
 from rec_dist.engine.checkpoints import CHECKPOINTS, TrainingState, latest_state
 from rec_dist.engine.job import Job
 from rec_dist.engine.settings import RESUMABLE_SETTINGS, Recipe
+from rec_dist.transforms.leaves import Forest
 
 METRICS = "metrics.jsonl"
 
@@ -53,6 +55,9 @@ class Run:
             raise UserError(f"{self.folder} has no checkpoint yet: go on with `rec-dist train --resume`")
         return state
 
+    def with_forest(self, job: Job) -> Job:
+        return replace(job, forest=Forest.load(self.folder)) if job.needs_forest else job
+
     def find_data(self, named: Path | None) -> Path:
         """The very data that the run trained on. Any other split of those rows would hold its training rows out."""
         if named:
@@ -79,10 +84,12 @@ class Run:
 
 
 @contextmanager
-def new_run(folder: Path, job: Job, overwrite: bool) -> Iterator[None]:
-    """Make RUN. If the job fails before its first checkpoint, leave all as it was, an earlier run included."""
-    own_files = [Schema.file_name, VOCABULARY_FILES, METRICS, f"{CHECKPOINTS}/*/*"]
+def new_run(folder: Path, job: Job, overwrite: bool, report: Report) -> Iterator[Job]:
+    """Make RUN, and yield the job ready to start. If it fails before its first checkpoint, leave all as it was."""
+    job.recipe.refuse_idle(job.schema)
+    own_files = [Schema.file_name, Forest.file_name, VOCABULARY_FILES, METRICS, f"{CHECKPOINTS}/*/*"]
     check_replaceable(folder, overwrite, RunFile.file_name, own_files)
+    job = job.fitted(report)
     earlier = hidden_sibling(folder, "old")
     with ExitStack() as stack:
         if folder.exists():
@@ -94,15 +101,17 @@ def new_run(folder: Path, job: Job, overwrite: bool) -> Iterator[None]:
         RunFile.of(job, folder).save(folder)
         job.schema.save(folder)
         copy_vocabularies(job.data, folder, job.schema.fields)
-        yield
+        if job.forest:
+            job.forest.save(folder)
+        yield job
 
 
 @contextmanager
-def resumed_run(run: Run, job: Job) -> Iterator[None]:
+def resumed_run(run: Run, job: Job) -> Iterator[Job]:
     run.check_resumable(job)
     with _claimed(run.folder):
         RunFile.of(job, run.folder).save(run.folder)
-        yield
+        yield run.with_forest(job)
 
 
 def _keep_one(folder: Path, earlier: Path) -> None:

@@ -3,16 +3,23 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.records import Record
-from rec_dist.core.settings import Seed, Settings, refuse_unknown
+from rec_dist.core.schema import Schema
+from rec_dist.core.settings import Seed, refuse_unknown
 from rec_dist.embeddings.placement import Sharding
+from rec_dist.embeddings.rules import Rule
 from rec_dist.models import MODELS
+from rec_dist.models.base import ModelSettings
+from rec_dist.tasks.ctr import CtrSettings
+from rec_dist.transforms import transform_for
+from rec_dist.transforms.base import Transform
+from rec_dist.transforms.leaves import Forest
 
 
-class TrainSettings(Settings):
+class TrainSettings(CtrSettings):
     seed: Seed = 0
     epochs: PositiveInt = 10
     max_steps: PositiveInt | None = None
@@ -21,9 +28,11 @@ class TrainSettings(Settings):
     optimizer: Literal["adam", "adagrad", "sgd"] = "adam"
     learning_rate: PositiveFloat = 0.0005
     epsilon: PositiveFloat = 0.01
-    table_optimizer: Literal["adagrad", "sgd"] = "adagrad"
+    table_optimizer: Rule = "adagrad"
     table_learning_rate: PositiveFloat = 0.02
     table_accumulator: NonNegativeFloat = 10.0
+    table_l2: NonNegativeFloat = 0.0
+    clip_norm: PositiveFloat | None = None
 
     validations_per_epoch: PositiveInt = 2
     monitor: Literal["logloss", "auc"] = "logloss"
@@ -36,17 +45,24 @@ class TrainSettings(Settings):
     sharding: Sharding = "auto"
     table_sharding: dict[str, Sharding] = Field(default_factory=dict)
 
-    @model_validator(mode="after")
-    def _refuse_what_sgd_would_ignore(self) -> Self:
-        for name, optimizer in (("epsilon", "optimizer"), ("table_accumulator", "table_optimizer")):
-            if getattr(self, optimizer) == "sgd" and getattr(self, name) != TrainSettings.model_fields[name].default:
-                raise ValueError(f"setting {name} has no effect with {optimizer}=sgd")
-        return self
+    def idle(self) -> dict[str, str]:
+        unused = {
+            "adam": ["table_accumulator"],
+            "sgd": ["table_accumulator"],
+            "dense": ["table_accumulator", "table_learning_rate"],
+        }
+        idle = dict.fromkeys(unused.get(self.table_optimizer, []), f"with table_optimizer={self.table_optimizer}")
+        if self.table_optimizer != "dense":
+            idle |= dict.fromkeys(["table_l2", "clip_norm"], "without table_optimizer=dense")
+        if self.optimizer == "sgd" and self.table_optimizer != "adam":
+            idle["epsilon"] = "with optimizer=sgd"
+        return idle
 
 
 # These say how a run is computed or when it ends, not what it learns, so a resumed run may change them.
 _MACHINE_SETTINGS = frozenset({"device", "precision", "backend", "sharding", "table_sharding"})
 RESUMABLE_SETTINGS = _MACHINE_SETTINGS | {"epochs", "max_steps", "patience"}
+_RULE_DEFAULTS = {"adam": {"table_learning_rate": 0.001}, "sgd": {"table_learning_rate": 0.3}}
 
 
 class Recipe(Record):
@@ -65,11 +81,31 @@ class Recipe(Record):
                 raise UserError(f"setting '{name}' belongs to {', '.join(owners)}, not to {model}")
         refuse_unknown(values, [*own.model_fields, *TrainSettings.model_fields])
         model_settings = own.parse({name: values[name] for name in values if name in own.model_fields})
-        train = TrainSettings.parse({name: values[name] for name in values if name not in own.model_fields})
+        defaults = own.training_defaults | _RULE_DEFAULTS.get(str(values.get("table_optimizer")), {})
+        train = TrainSettings.parse(defaults | {name: values[name] for name in values if name not in own.model_fields})
         return cls(model=model, model_values=model_settings.model_dump(mode="json"), train=train)
 
+    def transform(self, schema: Schema, forest: Forest | None = None) -> Transform:
+        return transform_for(schema, self.model_settings, self.train.pooling, forest)
+
+    def refuse_idle(self, schema: Schema) -> None:
+        """Refuse a setting that has been changed, yet would change nothing on this data."""
+        model, train = self.model_settings, self.train
+        idle = model.idle() | train.idle()
+        if not (model.linear_terms() or schema.raw or train.table_optimizer == "dense"):
+            unused = ["optimizer", "learning_rate", *["epsilon"] * (train.table_optimizer != "adam")]
+            idle |= dict.fromkeys(unused, "on a model without dense weights")
+        if not any(field.multi and not field.valued for field in self.transform(schema).schema.fields):
+            idle["pooling"] = "on a model that sees no multi-valued field"
+        if not schema.splits["valid"].rows:
+            idle |= dict.fromkeys(["monitor", "learning_rate_drop", "patience"], "without validation rows")
+        defaults = self.parse(self.model, {"table_optimizer": train.table_optimizer}).values
+        for name, reason in idle.items():
+            if self.values[name] != defaults[name]:
+                raise UserError(f"setting {name} has no effect {reason}")
+
     @property
-    def model_settings(self) -> Settings:
+    def model_settings(self) -> ModelSettings:
         return MODELS[self.model].settings_type.parse(self.model_values)
 
     @property

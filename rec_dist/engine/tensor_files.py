@@ -1,21 +1,22 @@
 """Weights and optimizer state as safetensors, in a form that does not depend on the back end or the sharding.
 
-A table is stored as rectangles named `values|accumulators/FIRST_ROW/FIRST_COLUMN/FIELD`.
+A table is stored as rectangles named `values|accumulators|momenta/FIRST_ROW/FIRST_COLUMN/TABLE`.
 """
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
-from torch import Tensor, nn
+from torch import Tensor
 
 from rec_dist.core.ranks import Ranks
 from rec_dist.embeddings.base import Embeddings, TableShard
+from rec_dist.engine.network import Network
 
 _FILE_BYTES = 64 << 20  # bounds the memory that saving and loading take
 
@@ -63,29 +64,27 @@ def load_tables(folder: Path, embeddings: Embeddings) -> None:
         raise ValueError("some of the tables are missing")
 
 
-def save_dense(folder: Path, module: nn.Module, optimizer: torch.optim.Optimizer) -> None:
-    _save(module.state_dict(), folder / "dense.safetensors")
+def save_dense(folder: Path, network: Network, optimizer: torch.optim.Optimizer) -> None:
+    _save(network.task.state_dict(), folder / "dense.safetensors")
     states = {
         f"{key}/{name}": value
-        for name, parameter in module.named_parameters()
+        for name, parameter in network.parameters().items()
         for key, value in optimizer.state[parameter].items()
     }
     _save(states, folder / "optimizer.safetensors")
 
 
-def load_dense(folder: Path, module: nn.Module, optimizer: torch.optim.Optimizer | None) -> None:
-    module.load_state_dict(_load(folder / "dense.safetensors"))
+def load_dense(folder: Path, network: Network, optimizer: torch.optim.Optimizer | None) -> None:
+    network.task.load_state_dict(_load(folder / "dense.safetensors"))
     if optimizer is not None:
-        parameters = dict(module.named_parameters())
+        parameters = network.parameters()
         for stored_name, value in _load(folder / "optimizer.safetensors").items():
             key, name = stored_name.split("/")
             optimizer.state[parameters[name]][key] = value.to(parameters[name].device, copy=True)
 
 
-def _parts(shard: TableShard) -> Iterator[tuple[str, Tensor]]:
-    yield "values", shard.values
-    if shard.accumulators is not None:
-        yield "accumulators", shard.accumulators
+def _parts(shard: TableShard) -> Iterable[tuple[str, Tensor]]:
+    return ({"values": shard.values} | shard.states).items()
 
 
 def _overlap(source_start: int, source_length: int, target_start: int, target_length: int) -> tuple[slice, slice]:

@@ -1,17 +1,72 @@
+"""Sums over pairs of features, as factorization machines take them."""
+
 from typing import Any
 
 import torch
 from torch import Tensor
 
-
-def pairwise_dots(vectors: Tensor) -> Tensor:
-    """FM's second-order term: the sum of dot products over all pairs of fields. [batch, fields, dim] -> [batch]"""
-    dots: Tensor = _PairwiseDots.apply(vectors)
-    return dots
+from rec_dist.core.batch import Embedded
+from rec_dist.layers.pooling import sum_lists
 
 
-class _PairwiseDots(torch.autograd.Function):
-    """(Square of the sum - sum of squares) / 2, with one temporary of the input's size where autograd makes four."""
+def bi_interaction(x: Embedded) -> Tensor:
+    """The sum of `e_i * e_j` over all pairs of fields, and of the features within a valued field. -> [batch, dim]"""
+    across: Tensor = _PairProducts.apply(x.vectors)
+    return across + _within_lists(x.lists.vectors, x.lists.lengths) if x.lists and x.lists.valued else across
+
+
+def pairwise_dots(x: Embedded) -> Tensor:
+    """FM's second-order term, `bi_interaction(x).sum(1)`. -> [batch]"""
+    across: Tensor = _PairDots.apply(x.vectors)
+    return across + _within_lists(x.lists.vectors, x.lists.lengths).sum(1) if x.lists and x.lists.valued else across
+
+
+def field_aware_dots(x: Embedded) -> Tensor:
+    """FFM's sum over all pairs of ids. Each id's vector is one block for each field that it may meet. -> [batch]"""
+    fields = x.vectors.shape[1]
+    dots: Tensor = _FieldAwareDots.apply(x.vectors.unflatten(2, (fields, -1)))
+    if not x.lists:
+        return dots
+    vectors, _, lengths, _ = x.lists
+    positions = torch.arange(fields - len(lengths), fields, device=dots.device)
+    own_fields = positions.repeat_interleave(lengths.sum(1), output_size=len(vectors))
+    own_blocks = vectors.unflatten(1, (fields, -1)).take_along_dim(own_fields[:, None, None], dim=1)[:, 0]
+    return dots + _within_lists(own_blocks, lengths).sum(1)
+
+
+def squared_values(x: Embedded) -> Tensor:
+    """The sum of the squared numbers that scale a row's ids, which are 1 for plain categories. -> [batch]"""
+    batch, fields, _ = x.vectors.shape
+    singles = fields - (len(x.lists.lengths) if x.lists else 0)
+    total = x.vectors.new_full((batch,), singles) if x.scales is None else x.scales.square().sum(1)
+    if not x.lists:
+        return total
+    _, scales, lengths, _ = x.lists
+    return total + (lengths.sum(0) if scales is None else sum_lists(scales.square(), lengths).sum(1))
+
+
+def _within_lists(entries: Tensor, lengths: Tensor) -> Tensor:
+    return 0.5 * (sum_lists(entries, lengths).square() - sum_lists(entries.square(), lengths)).sum(1)
+
+
+class _PairProducts(torch.autograd.Function):
+    """(Square of the sum - sum of squares) / 2, with half the temporaries that autograd would make."""
+
+    @staticmethod
+    def forward(ctx: Any, vectors: Tensor) -> Tensor:
+        total = vectors.sum(1)
+        ctx.save_for_backward(vectors, total)
+        return 0.5 * (total.square() - vectors.square().sum(1))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        vectors, total = ctx.saved_tensors
+        grad = grad.view(len(grad), -1)
+        return torch.addcmul((total * grad)[:, None], vectors, grad[:, None], value=-1)
+
+
+class _PairDots(_PairProducts):
+    """Summed over the vector as well, the squares need no temporary."""
 
     @staticmethod
     def forward(ctx: Any, vectors: Tensor) -> Tensor:
@@ -20,7 +75,18 @@ class _PairwiseDots(torch.autograd.Function):
         squares: Tensor = torch.linalg.vector_norm(vectors.flatten(1), dim=1).square()
         return 0.5 * (total.square().sum(1) - squares)
 
+
+class _FieldAwareDots(torch.autograd.Function):
+    """The sum of `blocks[b, f, g] . blocks[b, g, f]` over f < g. Each block's gradient is its partner."""
+
+    @staticmethod
+    def forward(ctx: Any, blocks: Tensor) -> Tensor:
+        partners = blocks.transpose(1, 2).clone(memory_format=torch.contiguous_format)
+        partners.diagonal(0, 1, 2).zero_()
+        ctx.save_for_backward(partners)
+        return 0.5 * (blocks * partners).flatten(1).sum(1)
+
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
-        vectors, total = ctx.saved_tensors
-        return torch.addcmul((total * grad[:, None])[:, None], vectors, grad[:, None, None], value=-1)
+        partners: Tensor = ctx.saved_tensors[0]
+        return partners * grad[:, None, None, None]

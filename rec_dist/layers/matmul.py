@@ -32,9 +32,9 @@ class Linear(nn.Linear):
             nn.init.zeros_(self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        if input.ndim == 2 and self.bias is not None and _prefers_onednn(input, self.weight.T):
-            output: Tensor = _Affine.apply(input, self.weight, self.bias)
-            return output
+        if _prefers_onednn(input, self.weight.T):
+            output: Tensor = _Affine.apply(input.flatten(0, -2).contiguous(), self.weight, self.bias)
+            return output if input.ndim == 2 else output.unflatten(0, input.shape[:-1])
         return super().forward(input)
 
 
@@ -49,14 +49,15 @@ def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Ten
 
 class _Affine(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
         return _onednn_linear(x, weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        x, weight = ctx.saved_tensors
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        (x, weight), biased = ctx.saved_tensors, ctx.needs_input_grad[2]
+        grad = grad.contiguous()
         weight_grad, bias_grad = torch.ops.aten.mkldnn_linear_backward_weights(
-            grad.to_mkldnn(), x.to_mkldnn(), weight, True
+            grad.to_mkldnn(), x.to_mkldnn(), weight, biased
         )
-        return matmul(grad, weight), weight_grad, bias_grad
+        return matmul(grad, weight), weight_grad, bias_grad if biased else None

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import pad, softplus
 
+from rec_dist.core.errors import UserError
 from rec_dist.core.ranks import Ranks
 
 
@@ -21,21 +22,32 @@ class BinaryMetrics:
         return f"AUC {auc}, logloss {self.logloss:.4f} on {self.rows:,} rows"
 
 
-def binary_metrics(logits: Tensor, labels: Tensor, ranks: Ranks) -> BinaryMetrics:
+def binary_metrics(logits: Tensor, labels: Tensor, ranks: Ranks, weights: Tensor | None = None) -> BinaryMetrics:
     """Metrics over the rows of all ranks. Each rank passes its own, which may be none."""
-    positives, negatives = _sorted(logits[labels == 1]), _sorted(logits[labels == 0])
-    loss = softplus(-positives.double(), threshold=40).sum() + softplus(negatives.double(), threshold=40).sum()
-    # A positive scores 2 for each negative below it and 1 for each tie. Integers keep the sum exact.
-    wins = torch.zeros((), dtype=torch.int64, device=logits.device)
-    for some_negatives in ranks.in_turn(negatives):
-        wins += torch.searchsorted(some_negatives, positives).sum()
-        wins += torch.searchsorted(some_negatives, positives, right=True).sum()
-    counts = torch.tensor([len(positives), len(negatives), int(wins)], device=logits.device)
-    clicks, others, doubled_wins = ranks.sum(counts).tolist()
-    auc = doubled_wins / (2 * clicks * others) if clicks and others else None
-    return BinaryMetrics(clicks + others, auc, ranks.sum(loss).item() / (clicks + others))
+    positives, click_weights = _sorted(logits, weights, labels == 1)
+    negatives, other_weights = _sorted(logits, weights, labels == 0)
+    loss = (softplus(-positives.double(), threshold=40) * click_weights).sum()
+    loss += (softplus(negatives.double(), threshold=40) * other_weights).sum()
+    # A positive wins the weight of each negative below it, and half that of each tie.
+    wins = torch.zeros_like(loss)
+    weights_below = pad(other_weights.cumsum(0), (1, 0))
+    for some_negatives, below in zip(ranks.in_turn(negatives), ranks.in_turn(weights_below), strict=True):
+        for right in (False, True):
+            wins += (below[torch.searchsorted(some_negatives, positives, right=right)] * click_weights).sum() / 2
+    sums = torch.stack([loss.new_tensor(len(logits)), click_weights.sum(), other_weights.sum(), wins, loss])
+    rows, clicks, others, all_wins, all_loss = ranks.sum(sums).tolist()
+    if not rows:
+        raise UserError("all the rows to evaluate have weight 0")
+    return BinaryMetrics(
+        int(rows), all_wins / (clicks * others) if clicks and others else None, all_loss / (clicks + others)
+    )
 
 
-def _sorted(scores: Tensor) -> Tensor:
+def _sorted(logits: Tensor, weights: Tensor | None, chosen: Tensor) -> tuple[Tensor, Tensor]:
+    scores = logits[chosen]
+    if weights is not None:
+        scores, order = scores.sort()
+        return scores, weights[chosen][order].double()
     # NumPy's vectorised sort is many times faster than torch's on a CPU.
-    return torch.from_numpy(np.sort(scores.numpy())) if scores.is_cpu else scores.sort().values
+    scores = torch.from_numpy(np.sort(scores.numpy())) if scores.is_cpu else scores.sort().values
+    return scores, scores.new_ones(1, dtype=torch.float64).expand(len(scores))

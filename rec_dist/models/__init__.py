@@ -1,9 +1,28 @@
 """The models. They know nothing of TorchRec, Ray, ranks, files or training."""
 
+from rec_dist.models.autoint import AutoInt
 from rec_dist.models.base import CtrModel
+from rec_dist.models.dcn import DCN
+from rec_dist.models.dcnv2 import DCNv2
 from rec_dist.models.deepfm import DeepFM
+from rec_dist.models.ffm import FFM
 from rec_dist.models.fm import FM
+from rec_dist.models.gbdt_lr import GbdtLr
 from rec_dist.models.lr import LR
+from rec_dist.models.nfm import NFM
+from rec_dist.models.poly2 import Poly2
 from rec_dist.models.xdeepfm import XDeepFM
 
-MODELS: dict[str, type[CtrModel]] = {"lr": LR, "fm": FM, "deepfm": DeepFM, "xdeepfm": XDeepFM}
+MODELS: dict[str, type[CtrModel]] = {
+    "lr": LR,
+    "poly2": Poly2,
+    "fm": FM,
+    "ffm": FFM,
+    "deepfm": DeepFM,
+    "nfm": NFM,
+    "dcn": DCN,
+    "dcnv2": DCNv2,
+    "xdeepfm": XDeepFM,
+    "autoint": AutoInt,
+    "gbdt-lr": GbdtLr,
+}

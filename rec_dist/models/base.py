@@ -1,27 +1,71 @@
 """What the CTR models have in common."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, PositiveFloat
 from torch import nn
 
+from rec_dist.core.schema import Schema
 from rec_dist.core.settings import Settings, Widths
+from rec_dist.layers.mlp import MLP, Activation
+
+Dim = Annotated[int, Field(gt=0, le=4096)]
+Dropout = Annotated[float, Field(ge=0, lt=1)]
 
 
-class VectorSettings(Settings):
-    dim: Annotated[int, Field(gt=0, le=1000)] = 16
+class ModelSettings(Settings):
+    """Also says what the model needs of the rest: each id's table row is a vector and a first-order weight."""
+
+    training_defaults: ClassVar[dict[str, Any]] = {}
+    has_layers: ClassVar[bool] = False
+
+    def vector_width(self, schema: Schema) -> int:
+        return 0
+
+    def vector_start(self) -> tuple[Literal["normal", "uniform"], float]:
+        return "normal", 0.0
+
+    def linear_terms(self) -> set[Literal["bias", "first_order"]]:
+        """What `Embedded.linear` adds up, besides the weighted raw numbers."""
+        return {"bias", "first_order"}
+
+
+class VectorSettings(ModelSettings):
+    dim: Dim = 16
     init_std: PositiveFloat = 0.01
+
+    def vector_width(self, schema: Schema) -> int:
+        return self.dim
+
+    def vector_start(self) -> tuple[Literal["normal", "uniform"], float]:
+        return "normal", self.init_std
 
 
 class DeepSettings(VectorSettings):
+    has_layers = True
+
     hidden: Widths = (400, 400, 400)
-    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    activation: Activation = "relu"
+    dropout: Dropout = 0.0
+    batch_norm: bool = False
+
+    def mlp(self, inputs: int) -> MLP:
+        return MLP(inputs, self.hidden, self.activation, self.dropout, self.batch_norm)
+
+    def idle(self) -> dict[str, str]:
+        return {} if self.hidden else dict.fromkeys(["activation", "dropout", "batch_norm"], "without hidden layers")
+
+
+class OptionalLinearSettings(DeepSettings):
+    """For the models whose papers have no first-order term."""
+
+    linear: bool = False
+
+    def linear_terms(self) -> set[Literal["bias", "first_order"]]:
+        return {"bias", "first_order"} if self.linear else {"bias"}
 
 
 class CtrModel(nn.Module):
-    """Maps `Embedded` to logits [batch]. It is built from the schema and an instance of its `settings_type`.
+    """Maps `Embedded` to logits [batch]. It is built from the schema and an instance of its `settings_type`."""
 
-    Each id's table row holds a first-order weight and, if the settings are `VectorSettings`, a vector.
-    """
-
-    settings_type: ClassVar[type[Settings]]
+    settings_type: ClassVar[type[ModelSettings]]

@@ -3,7 +3,6 @@ from torch import Tensor
 from rec_dist.core.batch import Embedded
 from rec_dist.core.schema import Schema
 from rec_dist.layers.interaction import pairwise_dots
-from rec_dist.layers.mlp import MLP
 from rec_dist.models.base import CtrModel, DeepSettings
 
 
@@ -14,7 +13,7 @@ class DeepFM(CtrModel):
 
     def __init__(self, schema: Schema, settings: DeepSettings) -> None:
         super().__init__()
-        self.mlp = MLP(schema.flat_width(settings.dim), settings.hidden, settings.dropout)
+        self.mlp = settings.mlp(schema.flat_width(settings.dim))
 
     def forward(self, x: Embedded) -> Tensor:
-        return x.linear + pairwise_dots(x.vectors) + self.mlp(x.flat)
+        return x.linear + pairwise_dots(x) + self.mlp(x.flat)

@@ -15,4 +15,4 @@ class FM(CtrModel):
         super().__init__()
 
     def forward(self, x: Embedded) -> Tensor:
-        return x.linear + pairwise_dots(x.vectors)
+        return x.linear + pairwise_dots(x)

@@ -8,7 +8,6 @@ from rec_dist.core.schema import Schema
 from rec_dist.core.settings import Widths
 from rec_dist.layers.cin import CIN
 from rec_dist.layers.interaction import pairwise_dots
-from rec_dist.layers.mlp import MLP
 from rec_dist.models.base import CtrModel, DeepSettings
 
 
@@ -25,9 +24,9 @@ class XDeepFM(CtrModel):
     def __init__(self, schema: Schema, settings: XDeepFMSettings) -> None:
         super().__init__()
         self.cin = CIN(schema.num_fields, settings.cin)
-        self.mlp = MLP(schema.flat_width(settings.dim), settings.hidden, settings.dropout)
+        self.mlp = settings.mlp(schema.flat_width(settings.dim))
         self.fm_term = settings.fm_term
 
     def forward(self, x: Embedded) -> Tensor:
         logits = x.linear + self.cin(x.vectors) + self.mlp(x.flat)
-        return logits + pairwise_dots(x.vectors) if self.fm_term else logits
+        return logits + pairwise_dots(x) if self.fm_term else logits

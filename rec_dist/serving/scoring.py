@@ -25,7 +25,7 @@ from rec_dist.serving.score_files import score_writer
 def scoring_job(run: Run, data: Path, workers: int | None, device: str) -> Job:
     """A job for the machine at hand, whichever one the run was trained on."""
     recipe = Recipe.parse(run.file.recipe.model, run.file.recipe.portable_values | {"device": device})
-    return Job.resolve(data, run.schema, recipe, workers)
+    return run.with_forest(Job.resolve(data, run.schema, recipe, workers))
 
 
 def evaluate_split(run: Run, job: Job, split: str, ranks: Ranks, report: Report) -> BinaryMetrics:

@@ -2,6 +2,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from rec_dist.core.batch import Batch, Rows
@@ -24,7 +25,7 @@ class Task(nn.Module, ABC):
     tables: Tables
 
     @abstractmethod
-    def batch(self, columns: Columns) -> Batch:
+    def batch(self, columns: Columns, device: torch.device) -> Batch:
         """Make a batch, which names every id that the step needs."""
 
     @abstractmethod

@@ -1,0 +1,36 @@
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+
+from rec_dist.layers.matmul import Linear
+
+
+class FieldAttention(nn.Module):
+    """AutoInt's interacting layer: `ReLU(multi-head self-attention(X) + X W)`. [batch, fields, inputs] -> same"""
+
+    def __init__(self, inputs: int, heads: int, head_dim: int, scaled: bool, rectified: bool, layer_norm: bool) -> None:
+        """`rectified` gives the four projections a bias and a ReLU."""
+        super().__init__()
+        self.projection = Linear(inputs, 3 * heads * head_dim, bias=rectified)
+        self.residual = Linear(inputs, heads * head_dim, bias=rectified)
+        self.norm = nn.LayerNorm(heads * head_dim) if layer_norm else nn.Identity()
+        self.heads, self.scale, self.rectified = heads, head_dim**-0.5 if scaled else 1.0, rectified
+
+    def forward(self, x: Tensor) -> Tensor:
+        projected, residual = self.projection(x), self.residual(x)
+        if self.rectified:
+            projected, residual = projected.relu(), residual.relu()
+        attended = self_attention(projected.unflatten(2, (3, self.heads, -1)), self.scale)
+        output: Tensor = self.norm((attended.flatten(2) + residual).relu_())
+        return output
+
+
+def self_attention(projected: Tensor, scale: float) -> Tensor:
+    """Queries, keys and values as [batch, fields, 3, heads, dim] -> [batch, fields, heads, dim]"""
+    if projected.is_cpu and projected.dtype != torch.float64:
+        from rec_dist.layers.cpu_attention import Attention  # a GPU machine needs no numba
+
+        attended: Tensor = Attention.apply(projected.float(), scale)
+        return attended
+    queries, keys, values = projected.permute(2, 0, 3, 1, 4)
+    return scaled_dot_product_attention(queries, keys, values, scale=scale).transpose(1, 2)

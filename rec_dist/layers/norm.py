@@ -1,0 +1,54 @@
+"""Batch statistics over the whole global batch, without the rows that only fill it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import torch
+from torch import Tensor, nn
+
+Sum = Callable[[Tensor], Tensor]
+
+_population: ContextVar[tuple[Tensor, Sum]] = ContextVar("population")
+_MOMENTUM, _EPSILON = 0.1, 1e-5
+
+
+@contextmanager
+def statistics_over(real: Tensor, sum_over_ranks: Sum) -> Iterator[None]:
+    """In this block, `BatchNorm` counts the rows that are `real`, on all ranks. The sum must be differentiable."""
+    token = _population.set((real, sum_over_ranks))
+    try:
+        yield
+    finally:
+        _population.reset(token)
+
+
+class BatchNorm(nn.Module):
+    """What `nn.BatchNorm1d` would do in one process. torch's `SyncBatchNorm` needs GPUs, and counts every row."""
+
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("variance", torch.ones(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, enabled=False):
+            centred, variance = self._centred(x.to(self.mean)) if self.training else (x - self.mean, self.variance)
+            return torch.addcmul(self.bias, centred, self.weight * (variance + _EPSILON).rsqrt())
+
+    def _centred(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        real, total = _population.get((x.new_ones(len(x)), lambda tensor: tensor))
+        real = real.to(x)
+        sums = total(torch.cat([real @ x, real.sum()[None]]))
+        count = sums[-1].detach()
+        mean = sums[:-1] / count.clamp(min=1)
+        centred = x - mean
+        squares = total(real @ centred.square())
+        momentum = _MOMENTUM * (count > 1).to(x)
+        self.mean.lerp_(mean.detach(), momentum)
+        self.variance.lerp_(squares.detach() / (count - 1).clamp(min=1), momentum)
+        return centred, squares / count.clamp(min=1)

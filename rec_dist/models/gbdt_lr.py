@@ -1,0 +1,20 @@
+from typing import Annotated
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from rec_dist.models.base import ModelSettings
+from rec_dist.models.lr import LR
+
+
+class GbdtLrSettings(ModelSettings):
+    trees: Annotated[int, Field(gt=0, le=2000)] = 100
+    leaves: Annotated[int, Field(ge=2, le=4096)] = 12
+    tree_learning_rate: PositiveFloat = 0.1
+    tree_rows: PositiveInt = 1_000_000
+    keep_fields: bool = False
+
+
+class GbdtLr(LR):
+    """Logistic regression on the leaves that `transforms.TreeLeaves` finds in boosted trees (He et al., 2014)."""
+
+    settings_type = GbdtLrSettings
