@@ -50,7 +50,7 @@ VARIANTS = [
     ("gbdt-lr", {"keep_fields": True}),
 ]
 SGD = {"optimizer": "sgd", "learning_rate": 0.5, "table_optimizer": "sgd", "table_learning_rate": 2.0}
-ONE_STEP = SGD | {"batch_size": 256, "max_steps": 1, "precision": "fp32"}
+ONE_STEP = SGD | {"batch_size": 512, "max_steps": 1, "precision": "fp32"}
 every_placement = pytest.mark.parametrize("placement", PLACEMENTS)
 
 
@@ -70,9 +70,10 @@ def with_leaves(job, rows):
         for field in (field for field in fields if field.multi):
             entries = list(zip(row[field.name], row.get(field.values_column, [1] * len(row[field.name])), strict=True))
             x += [sum(value for one, value in entries if one == known) for known in codes[field.name]]
+        row |= {f"__tree{n}__": 0 for n in range(job.recipe.values["trees"])}
         for n, tree in enumerate(trees):
             node = tree["tree_structure"]
-            while "leaf_index" not in node:
+            while "split_feature" in node:
                 value, threshold = x[node["split_feature"]], node["threshold"]
                 left = (
                     value <= threshold
@@ -80,8 +81,8 @@ def with_leaves(job, rows):
                     else str(value).removesuffix(".0") in threshold.split("||")
                 )
                 node = node["left_child" if left else "right_child"]
-            row[f"__tree{n}__"] = node["leaf_index"]
-    leaves = [Field(name=f"__tree{n}__", kind="category", size=3) for n in range(len(trees))]
+            row[f"__tree{n}__"] = node.get("leaf_index", 0)
+    leaves = [Field(name=f"__tree{n}__", kind="category", size=3) for n in range(job.recipe.values["trees"])]
     return [*fields, *leaves] if job.recipe.values["keep_fields"] else leaves
 
 
@@ -98,9 +99,9 @@ def plain_sgd_step(data, model, settings):
     losses = -(labels * scores.log() + (1 - labels) * (1 - scores).log())
     if job.recipe.train.l2:
         losses = losses + job.recipe.train.l2 * formulas.touched_rows_penalty(weights, fields, rows)
-    (losses @ shares / shares.sum()).backward()
+    gradients = torch.autograd.grad(losses @ shares / shares.sum(), weights, materialize_grads=True)
     rate = lambda name: SGD["table_learning_rate" if name.startswith("table/") else "learning_rate"]  # noqa: E731
-    return before, {name: (w - rate(name) * w.grad).detach().float() for name, w in weights.items()}
+    return before, {name: (w - rate(name) * gradients[name]).detach().float() for name, w in weights.items()}
 
 
 def check_one_step(pool, data, run, model, settings, workers, placement):
@@ -127,7 +128,7 @@ def test_the_suite_covers_every_model():
 @every_placement
 @pytest.mark.parametrize("model", SHAPES)
 def test_one_sgd_step_equals_the_formula(pool, one_batch, tmp_path, model, placement, workers):
-    data = one_batch("lists", 200 if model == "gbdt-lr" else 50)
+    data = one_batch("lists", 400 if model == "gbdt-lr" else 50)
     moves = check_one_step(pool, data, tmp_path / "run", model, {}, workers, placement)
     assert [name for name, move in moves.items() if move < 1e-5] == []
 
@@ -136,14 +137,14 @@ def test_one_sgd_step_equals_the_formula(pool, one_batch, tmp_path, model, place
 @pytest.mark.parametrize("kind", ["plain", "valued"])
 @pytest.mark.parametrize("model", SHAPES)
 def test_other_kinds_of_data(pool, one_batch, tmp_path, model, kind, workers, placement):
-    data = one_batch(kind, 200 if model == "gbdt-lr" else 50)
+    data = one_batch(kind, 400 if model == "gbdt-lr" else 50)
     check_one_step(pool, data, tmp_path / "run", model, {}, workers, placement)
 
 
 @pytest.mark.parametrize(("workers", "placement"), [(1, "local"), (2, "planner"), (3, "mixed")])
 @pytest.mark.parametrize(("model", "settings"), VARIANTS, ids=str)
 def test_variants(pool, one_batch, tmp_path, model, settings, workers, placement):
-    data = one_batch("lists", 200 if model == "gbdt-lr" else 50)
+    data = one_batch("lists", 400 if model == "gbdt-lr" else 50)
     check_one_step(pool, data, tmp_path / "run", model, settings, workers, placement)
 
 
