@@ -6,6 +6,8 @@ are not checked.
 
 import math
 import operator
+from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numba
@@ -14,6 +16,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16
 
 compile_kernel = numba.njit(parallel=True, nogil=True, cache=True, error_model="numpy")
 
@@ -29,21 +33,31 @@ def use_torch_threads() -> int:
 
 
 class _Vector(types.Type):
+    """Held in pieces whose widths are powers of two: LLVM takes any other vector apart when a loop carries it."""
+
     def __init__(self, width: int) -> None:
         super().__init__(f"float32x{width}")
         self.width = width
 
     @property
     def llvm(self) -> Any:
-        return ir.VectorType(ir.FloatType(), max(1, self.width))  # LLVM has no empty vector
+        widths = [LANES] * (self.width // LANES) + [lanes for lanes in (8, 4, 2, 1) if self.width & lanes]
+        return ir.LiteralStructType([ir.VectorType(ir.FloatType(), lanes) for lanes in widths])
+
+    def pieces(self, builder: Any, value: Any) -> list[Any]:
+        return cgutils.unpack_tuple(builder, value, len(self.llvm.elements))
+
+    def addresses(self, builder: Any, first: Any) -> list[Any]:
+        starts = accumulate((piece.count for piece in self.llvm.elements), initial=0)
+        pairs = zip(self.llvm.elements, starts, strict=False)
+        return [builder.bitcast(builder.gep(first, [cgutils.intp_t(at)]), piece.as_pointer()) for piece, at in pairs]
 
 
 register_model(_Vector)(lambda manager, vector: models.PrimitiveModel(manager, vector, vector.llvm))
 
 
-def _pointer(context: Any, builder: Any, array_type: Any, array: Any, position: Any, to: Any) -> Any:
-    start = builder.gep(context.make_array(array_type)(context, builder, array).data, [position])
-    return builder.bitcast(start, to.as_pointer())
+def _pointer(context: Any, builder: Any, array_type: Any, array: Any, position: Any) -> Any:
+    return builder.gep(context.make_array(array_type)(context, builder, array).data, [position])
 
 
 @intrinsic(prefer_literal=True)
@@ -57,8 +71,8 @@ def load(typing_context: Any, array: Any, position: Any, like: Any) -> Any:
     """The vector that starts at `position`, as wide as `like`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _pointer(context, builder, array, arguments[0], arguments[1], like.llvm)
-        return builder.load(address, align=4) if like.width else arguments[2]
+        addresses = like.addresses(builder, _pointer(context, builder, array, *arguments[:2]))
+        return cgutils.pack_struct(builder, [builder.load(address, align=4) for address in addresses])
 
     return like(array, types.intp, like), generate
 
@@ -66,9 +80,9 @@ def load(typing_context: Any, array: Any, position: Any, like: Any) -> Any:
 @intrinsic
 def store(typing_context: Any, array: Any, position: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        if vector.width:
-            address = _pointer(context, builder, array, arguments[0], arguments[1], vector.llvm)
-            builder.store(arguments[2], address, align=4)
+        addresses = vector.addresses(builder, _pointer(context, builder, array, *arguments[:2]))
+        for piece, address in zip(vector.pieces(builder, arguments[2]), addresses, strict=True):
+            builder.store(piece, address, align=4)
 
     return types.void(array, types.intp, vector), generate
 
@@ -78,7 +92,7 @@ def prefetch(typing_context: Any, array: Any, position: Any) -> Any:
     """Start loading the cache line at `position`, which may lie outside the array."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _pointer(context, builder, array, arguments[0], arguments[1], cgutils.int8_t)
+        address = builder.bitcast(_pointer(context, builder, array, *arguments), cgutils.voidptr_t)
         for_reading, keep_close, as_data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
@@ -87,17 +101,19 @@ def prefetch(typing_context: Any, array: Any, position: Any) -> Any:
     return types.void(array, types.intp), generate
 
 
+def _repeat(builder: Any, number: Any, like: Any) -> Any:
+    lone = builder.insert_element(like.type(None), number, cgutils.int32_t(0))
+    return builder.shuffle_vector(lone, lone, ir.VectorType(cgutils.int32_t, like.type.count)(None))
+
+
 def _elementwise(function: Any, instruction: Any) -> Any:
     """Let `function` take a vector on its left, and a vector or a number on its right."""
 
     def typed(typing_context: Any, left: Any, right: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            first, second = arguments
-            if right != left:
-                lanes = left.llvm.count
-                lone = builder.insert_element(left.llvm(None), second, cgutils.int32_t(0))
-                second = builder.shuffle_vector(lone, lone, ir.VectorType(cgutils.int32_t, lanes)(None))
-            return instruction(builder, first, second)
+            firsts, number = left.pieces(builder, arguments[0]), arguments[1]
+            seconds = left.pieces(builder, number) if right == left else [_repeat(builder, number, p) for p in firsts]
+            return cgutils.pack_struct(builder, list(map(partial(instruction, builder), firsts, seconds)))
 
         return left(left, left if right == left else types.float32), generate
 
@@ -121,9 +137,11 @@ _TAYLOR = tuple(math.log(2) ** n / math.factorial(n) for n in range(7, -1, -1))
 @intrinsic
 def _shifted_into_exponent(typing_context: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        integers = ir.VectorType(cgutils.int32_t, vector.width)
-        bits = builder.shl(builder.bitcast(arguments[0], integers), integers([23] * vector.width))
-        return builder.bitcast(bits, vector.llvm)
+        def shift(piece: Any) -> Any:
+            integers = ir.VectorType(cgutils.int32_t, piece.type.count)
+            return builder.bitcast(builder.shl(builder.bitcast(piece, integers), integers(23)), piece.type)
+
+        return cgutils.pack_struct(builder, [shift(piece) for piece in vector.pieces(builder, arguments[0])])
 
     return vector(vector), generate
 

@@ -14,11 +14,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rec_dist.core.simd import compile_kernel, exp, load, maximum, store, use_torch_threads, zeros
+from rec_dist.core.simd import LANES, compile_kernel, exp, load, maximum, store, use_torch_threads, zeros
 
 Floats = NDArray[np.float32]
 
-_LANES = 16
 _inline = numba.njit(inline="always")
 
 
@@ -47,7 +46,7 @@ def _flat(tensor: Tensor) -> Floats:
 
 @cache
 def _forward_kernel(fields: int, heads: int, dim: int) -> Callable[..., None]:
-    width, inner = -(-fields // _LANES) * _LANES, heads * dim
+    width, inner = -(-fields // LANES) * LANES, heads * dim
 
     def kernel(projected: Floats, attended: Floats, scale: np.float32, threads: int) -> None:
         batch = len(attended) // (fields * inner)
@@ -58,19 +57,19 @@ def _forward_kernel(fields: int, heads: int, dim: int) -> Callable[..., None]:
             for row in range(batch * thread // threads, batch * (thread + 1) // threads):
                 for head in range(heads):
                     q = row * fields * 3 * inner + head * dim
-                    _to_columns(queries, projected, q, 3 * inner, fields, dim, scale)
-                    total = _exponentials(weights, queries, projected, q + inner, 3 * inner, fields, dim, across)
+                    _transpose(queries, 0, width, projected, q, 3 * inner, fields, dim)
+                    total = _exponentials(weights, queries, projected, q + inner, 3 * inner, fields, dim, scale, across)
                     for c in range(dim):
                         mixed = _mix(projected, q + 2 * inner + c, 3 * inner, weights, 0, width, fields, across)
                         store(outputs, c * width, mixed / total)
-                    _from_columns(outputs, attended, row * fields * inner + head * dim, inner, fields, dim)
+                    _transpose(attended, row * fields * inner + head * dim, inner, outputs, 0, width, dim, fields)
 
     return compile_kernel(kernel)
 
 
 @cache
 def _backward_kernel(fields: int, heads: int, dim: int) -> Callable[..., None]:
-    width, inner = -(-fields // _LANES) * _LANES, heads * dim
+    width, inner = -(-fields // LANES) * LANES, heads * dim
 
     def kernel(projected: Floats, grad: Floats, result: Floats, scale: np.float32, threads: int) -> None:
         batch = len(grad) // (fields * inner)
@@ -83,9 +82,11 @@ def _backward_kernel(fields: int, heads: int, dim: int) -> Callable[..., None]:
                 for head in range(heads):
                     q, o = row * fields * 3 * inner + head * dim, row * fields * inner + head * dim
                     k, v = q + inner, q + 2 * inner
-                    _to_columns(queries, projected, q, 3 * inner, fields, dim, scale)
-                    _to_columns(output_grads, grad, o, inner, fields, dim, np.float32(1))
-                    share = (across + 1) / _exponentials(weights, queries, projected, k, 3 * inner, fields, dim, across)
+                    _transpose(queries, 0, width, projected, q, 3 * inner, fields, dim)
+                    _transpose(output_grads, 0, width, grad, o, inner, fields, dim)
+                    share = (across + 1) / _exponentials(
+                        weights, queries, projected, k, 3 * inner, fields, dim, scale, across
+                    )
                     mean = across
                     for key in range(fields):
                         weight = load(weights, key * width, across) * share
@@ -103,7 +104,7 @@ def _backward_kernel(fields: int, heads: int, dim: int) -> Callable[..., None]:
                             c * width,
                             _mix(projected, k + c, 3 * inner, score_grads, 0, width, fields, across),
                         )
-                    _from_columns(query_grads, result, q, 3 * inner, fields, dim)
+                    _transpose(result, q, 3 * inner, query_grads, 0, width, dim, fields)
                     for key in range(fields):
                         at = key * 3 * inner
                         store(result, k + at, _mix(score_grads, key * width, 1, projected, q, 3 * inner, fields, along))
@@ -128,12 +129,20 @@ def _mix(
 
 @_inline
 def _exponentials(
-    weights: Floats, queries: Floats, keys: Floats, first: int, stride: int, fields: int, dim: int, zero: Any
+    weights: Floats,
+    queries: Floats,
+    keys: Floats,
+    first: int,
+    stride: int,
+    fields: int,
+    dim: int,
+    scale: Any,
+    zero: Any,
 ) -> Any:
     """Fill `weights` [keys, queries] with the softmax's numerators, and return its denominators."""
     width, highest, total = queries.shape[1], zero - np.inf, zero
     for key in range(fields):
-        scores = _mix(keys, first + key * stride, 1, queries, 0, width, dim, zero)
+        scores = _mix(keys, first + key * stride, 1, queries, 0, width, dim, zero) * scale
         store(weights, key * width, scores)
         highest = maximum(highest, scores)
     for key in range(fields):
@@ -144,14 +153,9 @@ def _exponentials(
 
 
 @_inline
-def _to_columns(columns: Floats, rows: Floats, first: int, stride: int, fields: int, dim: int, scale: Any) -> None:
-    for field in range(fields):
-        for c in range(dim):
-            columns[c, field] = rows[np.uint64(first + field * stride + c)] * scale
-
-
-@_inline
-def _from_columns(columns: Floats, rows: Floats, first: int, stride: int, fields: int, dim: int) -> None:
-    for field in range(fields):
-        for c in range(dim):
-            rows[np.uint64(first + field * stride + c)] = columns[c, field]
+def _transpose(
+    target: Floats, at: int, step: int, source: Floats, start: int, stride: int, rows: int, columns: int
+) -> None:
+    for row in range(rows):
+        for column in range(columns):  # as vectors of one, or LLVM would turn to scatter instructions, which are slower
+            store(target, at + column * step + row, load(source, start + row * stride + column, zeros(1)))
