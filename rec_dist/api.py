@@ -34,16 +34,14 @@ def prepare(
     report: Report = silent,
     **settings: Any,
 ) -> Schema:
-    """Turn raw files into the prepared folder `out`. Keyword `settings` override those in the YAML file `config`."""
-    from rec_dist.core.settings import read_config, refuse_unknown
-    from rec_dist.preparation.pipeline import prepare_criteo
-    from rec_dist.preparation.settings import PrepareSettings
+    """Turn raw files, folders or globs into the prepared folder `out`.
 
-    refuse_unknown([kind], ["criteo"], "format")
-    paths = [Path(files)] if isinstance(files, PathLike) else [Path(file) for file in files]
-    return prepare_criteo(
-        paths, local_path(out), PrepareSettings.parse(read_config(config) | settings), overwrite, report
-    )
+    `kind` is table, criteo, avazu, libffm or libsvm. Keyword `settings` override those in the YAML file `config`.
+    """
+    from rec_dist.core.settings import read_config
+    from rec_dist.preparation import pipeline
+
+    return pipeline.prepare(kind, _paths(files), local_path(out), read_config(config) | settings, overwrite, report)
 
 
 def train(
@@ -87,23 +85,24 @@ def evaluate(
     device: str = "auto",
     report: Report = silent,
 ) -> BinaryMetrics:
-    """Exact metrics of a run's best checkpoint on a split (by default, test), or on a labelled raw file `data`.
+    """Exact metrics of a run's best checkpoint on a split (by default, test), or on labelled raw rows `data`.
 
     `data` may also be the prepared folder, if that has moved.
     """
-    from rec_dist.core.schema import SPLITS
+    from rec_dist.core.schema import SPLITS, Schema
     from rec_dist.core.settings import refuse_unknown
     from rec_dist.data.shards import check_shards
     from rec_dist.engine.runs import Run
     from rec_dist.launchers import launch
+    from rec_dist.preparation.files import RawFiles
     from rec_dist.serving import scoring
 
     opened = Run.open(Path(run))
-    if data is not None and not Path(data).is_dir():
+    if data is not None and not Path(data, Schema.file_name).exists():
         if split is not None or workers not in (None, 1):
             raise UserError("a raw file is evaluated whole, by one worker: leave out --split and --workers")
         job = scoring.scoring_job(opened, opened.folder, 1, device)
-        return launch(partial(scoring.evaluate_raw, opened, job, Path(data)), job, report)
+        return launch(partial(scoring.evaluate_raw, opened, job, RawFiles.find([Path(data)])), job, report)
     split = split or "test"
     refuse_unknown([split], SPLITS, "split")
     folder = opened.find_data(Path(data) if data else None)
@@ -116,7 +115,7 @@ def evaluate(
 
 def predict(
     run: PathLike,
-    raw: PathLike,
+    raw: PathLike | Sequence[PathLike],
     out: PathLike,
     *,
     keep: Sequence[str] = (),
@@ -127,15 +126,16 @@ def predict(
     """Write the click probability of each row of `raw` to a .csv or .parquet file, and return the row count."""
     from rec_dist.engine.runs import Run
     from rec_dist.launchers import launch
+    from rec_dist.preparation.files import RawFiles
     from rec_dist.serving import scoring
     from rec_dist.serving.score_files import check_output
 
-    raw, out, keep = Path(raw), local_path(out), list(dict.fromkeys(keep))
-    check_output(out, raw, keep)
+    files, out, keep = RawFiles.find(_paths(raw)), local_path(out), list(dict.fromkeys(keep))
+    check_output(out, files.paths, keep)
     opened = Run.open(Path(run))
     job = scoring.scoring_job(opened, opened.folder, 1, device)
     with staged_file(out, overwrite) as staging:
-        return launch(partial(scoring.predict, opened, job, raw, staging, out.suffix, keep), job, report)
+        return launch(partial(scoring.predict, opened, job, files, staging, out.suffix, keep), job, report)
 
 
 def bench(
@@ -192,6 +192,10 @@ def doctor() -> Diagnosis:
     from rec_dist.diagnosis import diagnose
 
     return diagnose()
+
+
+def _paths(files: PathLike | Sequence[PathLike]) -> list[Path]:
+    return [Path(files)] if isinstance(files, PathLike) else [Path(file) for file in files]
 
 
 def _recipe(model: str, stored: dict[str, Any], config: PathLike | None, settings: dict[str, Any]) -> Recipe:

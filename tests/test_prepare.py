@@ -42,12 +42,12 @@ def small_pieces(monkeypatch):
 
 
 @pytest.mark.parametrize(("position", "expected"), [("last", [1, 1, 4, 1, 2]), ("first", [1, 3, 6, 1, 2])])
-def test_worked_example_of_offsets(tmp_path, monkeypatch, position, expected):
+def test_worked_example_of_offsets(tmp_path, position, expected):
     """`1 a1b paq 1 2`: a label, two categorical values and two dense ones."""
-    monkeypatch.setattr(pipeline, "NUMERIC", ("I1", "I2"))
-    monkeypatch.setattr(pipeline, "CATEGORICAL", ("C1", "C2"))
+    source, data = tmp_path / "in.csv", tmp_path / "data"
+    source.write_text("label,C1,C2,I1,I2\n1,a1b,paq,1,2\n")
     settings = {"min_count": 1, "dense": "vector", "dense_transform": "none", "dense_position": position}
-    schema, data = prepared(tmp_path, [line(1, C1="a1b", C2="paq", I1=1, I2=2)], **settings)
+    schema = prepare("table", source, data, numeric="I1,I2", **settings)
     [row] = read_split(data, "train").to_pylist()
     offsets = {field.name: offset for field, offset in zip(schema.embedded, schema.offsets, strict=True)}
     assert [row[name] for name in ("label", "C1", "C2", "I1", "I2")] == [1, 1, 1, 1, 2]

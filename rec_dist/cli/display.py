@@ -1,9 +1,11 @@
-"""Progress on standard error: bars on a terminal, occasional lines in a log."""
+"""Results on standard output. Progress on standard error: bars on a terminal, occasional lines in a log."""
 
+import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Any
 
 import rich.progress
 from rich.console import Console
@@ -11,6 +13,10 @@ from rich.console import Console
 from rec_dist.core.progress import Message, Progress, Report
 
 _SECONDS_BETWEEN_LOG_LINES = 10
+
+
+def print_result(as_json: bool, values: dict[str, Any], *lines: str) -> None:
+    print(json.dumps(values) if as_json else "\n".join(lines))
 
 
 @contextmanager

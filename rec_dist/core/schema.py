@@ -10,7 +10,7 @@ WEIGHT = "__weight__"
 MISSING_ID = 0
 SPLITS = ("train", "valid", "test")
 
-Transform = Literal["log", "squared_log", "none"]
+Transform = Literal["log", "squared_log", "quantile", "none"]
 
 
 class Field(Record):
@@ -21,6 +21,9 @@ class Field(Record):
 
     A `multi` category holds a list of ids, which is empty if missing. If it is `valued`, each of them is a feature
     with a number that scales its row. A category that `shares` uses that earlier field's vocabulary and table.
+
+    Raw rows have it in `column`, or else under its `name`. It may be only a `part` of that column: the hour or
+    weekday of a date, or one position in an array of numbers.
     """
 
     name: str
@@ -33,6 +36,14 @@ class Field(Record):
     valued: bool = False
     shares: str | None = None
     vocabulary_crc32: int | None = None
+    column: str | None = None
+    part: Literal["hour", "weekday"] | int | None = None
+    separator: str | None = None  # between the ids of a list that is written as text
+    edges: tuple[float, ...] = ()  # the upper ends of all quantile ranges but the last
+
+    @property
+    def raw_column(self) -> str:
+        return self.column or self.name
 
     @property
     def table(self) -> str:
@@ -49,7 +60,19 @@ class Field(Record):
 
     @property
     def has_vocabulary(self) -> bool:
-        return self.has_ids and not self.hashed
+        return self.has_ids and not self.hashed and self.transform != "quantile"
+
+
+class Source(Record):
+    """How to read raw rows, beyond what the fields say."""
+
+    format: Literal["criteo", "table", "libffm", "libsvm"] = "criteo"
+    label: str = LABEL
+    weight: str | None = None
+    time: str | None = None
+    numeric_time: bool = False
+    date_format: str | None = None
+    decimal: Literal["point", "comma"] | None = None
 
 
 class Shard(Record):
@@ -76,6 +99,7 @@ class Schema(RecordFile):
     fields: tuple[Field, ...]
     splits: dict[str, Split]
     weighted: bool = False
+    source: Source = Source()
     prepared_with: dict[str, Any] | None = None
 
     @property

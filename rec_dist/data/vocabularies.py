@@ -1,5 +1,7 @@
 """Vocabulary files: row `n` of the one column, counted from 1, holds the raw value of id `n`."""
 
+import hashlib
+import re
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,7 +31,7 @@ def load_vocabulary(folder: Path, field: Field) -> pa.Array:
 def copy_vocabularies(source: Path, target: Path, fields: Sequence[Field]) -> None:
     (target / _FOLDER).mkdir()
     for field in fields:
-        if field.has_vocabulary:
+        if field.has_vocabulary and not field.shares:
             _path(target, field).write_bytes(_read(source, field))
 
 
@@ -42,4 +44,8 @@ def _read(folder: Path, field: Field) -> bytes:
 
 
 def _path(folder: Path, field: Field) -> Path:
-    return folder / _FOLDER / f"{field.name}.parquet"
+    """A column may be named anything, so only plain names become file names as they are."""
+    stem = re.sub(r"[^A-Za-z0-9_]", "_", field.table)[:64]
+    if stem != field.table:
+        stem += "-" + hashlib.sha256(field.table.encode()).hexdigest()[:12]
+    return folder / _FOLDER / f"{stem}.parquet"

@@ -1,126 +1,111 @@
-"""Parsing a block of delimited lines with Arrow, and naming the line and column of any fault."""
+"""CSV and its kin, parsed by Arrow. The line and column of any fault are named."""
 
 import csv
-import re
-from collections.abc import Collection
-from dataclasses import dataclass
-from typing import NoReturn
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from rec_dist.core.errors import UserError
-from rec_dist.core.schema import LABEL
-from rec_dist.preparation.text import MAX_LINE_BYTES, TextBlock, line_too_long
+from rec_dist.preparation.blocks import Cells, LineBlock, check_column_count
+from rec_dist.preparation.text import MAX_LINE_BYTES, TextBlock, read_text
 
-MISSING_NUMBERS = tuple(pyarrow.csv.ConvertOptions().null_values)
-_LARGEST_NUMBER = float(np.finfo(np.float32).max)
-# Where semicolons part the columns, 1.065 is likely to mean 1065.
-_POINT_OF_THOUSANDS = r"-?[1-9]\d{0,2}\.\d{3}"
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+
+Naming = Callable[[list[str], str], tuple[Sequence[str], bool]]
+"""From a file's first line and its place: the columns' names, and whether that line is a header."""
 
 
-@dataclass(frozen=True)
-class DelimitedBlock:
-    source: TextBlock
+class _Layout(NamedTuple):
     delimiter: str
-    names: tuple[str, ...]
-    numeric: tuple[str, ...]  # with the label, if it is wanted
-    textual: tuple[str, ...]
+    names: Sequence[str]
+    place: str
 
-    def parse(self) -> pa.RecordBatch:
-        """The checked rows: numbers as floats (NaN if missing), and text without the spaces around it."""
-        if self.delimiter == ";" and re.search(_POINT_OF_THOUSANDS.encode(), self.source.text):
-            self._check_each_line()
+
+def names_from_header(cells: list[str], place: str) -> tuple[Sequence[str], bool]:
+    return cells, True
+
+
+def read_delimited(path: Path, naming: Naming) -> Iterator["DelimitedBlock"]:
+    """The file's first line tells its delimiter and columns."""
+    layout = None
+    for source in read_text(path):
+        if layout is None:
+            layout, source = _read_first_line(source, naming)
+        if not source.is_blank:
+            yield DelimitedBlock(source, layout)
+
+
+def _read_first_line(source: TextBlock, naming: Naming) -> tuple[_Layout, TextBlock]:
+    number, line = next(source.lines())
+    place = f"{source.path}, line {number}"
+    unquoted = b"".join(line.split(b'"')[::2])
+    delimiter = max("\t,;|", key=lambda mark: unquoted.count(mark.encode()))
+    cells = _split_line(line, delimiter, place)
+    check_column_count(len(cells), place)
+    names, is_header = naming(cells, place)
+    rows = replace(source, text=source.text.replace(line, b"", 1)) if is_header else source
+    return _Layout(delimiter, names, place), rows
+
+
+class DelimitedBlock(LineBlock):
+    def __init__(self, source: TextBlock, layout: _Layout) -> None:
+        super().__init__(source)
+        self._layout, self.names = layout, layout.names
+        # Spreadsheets turn to semicolons where the comma marks decimals.
+        self.decimal_marks = ".," if layout.delimiter == ";" else "."
+
+    @property
+    def header_place(self) -> str:
+        return self._layout.place
+
+    def _read(self, names: Collection[str], numeric: Collection[str]) -> Cells:
+        names = names or self.names[:1]
+        if numeric:
+            with suppress(pa.ArrowInvalid):  # as text, an odd number can still be read, or be named
+                return self._parse(names, numeric)
         try:
-            table = self._read_padded() if b" " in self.source.text else self._read(self.textual, self.numeric)
+            return self._parse(names, ())
         except pa.ArrowInvalid as error:
-            self._explain(error)
-        columns = {name: table[name].combine_chunks() for name in self.textual}
-        for name in self.numeric:
-            values = table[name].to_numpy()
-            wrong = (values != 0) & (values != 1) if name == LABEL else np.abs(values) > _LARGEST_NUMBER
-            if wrong.any():
-                row = int(wrong.argmax())
-                raise _wrong_cell(self.source.place(row), name, self.text([name])[name][row].as_py())
-            columns[name] = pa.array(values)
-        return pa.record_batch(columns)
+            self._check_each_line()  # Arrow names no line for most faults
+            raise UserError(f"{self.path}, line {self.source.first_line} or later: {error}") from None
 
-    def text(self, names: Collection[str]) -> pa.Table:
-        """Columns as written."""
-        if absent := [name for name in names if name not in self.names]:
-            raise UserError(f"{self.source.path} has no column {absent[0]}; it has {', '.join(self.names)}")
-        try:
-            return self._read(names)
-        except pa.ArrowInvalid as error:
-            self._explain(error)
-
-    def _read(self, textual: Collection[str], numeric: Collection[str] = ()) -> pa.Table:
-        types = dict.fromkeys(textual, pa.string()) | dict.fromkeys(numeric, pa.float64())
+    def _parse(self, names: Collection[str], numeric: Collection[str]) -> Cells:
+        types = {name: pa.float64() if name in numeric else pa.string() for name in names}
         quoted = b'"' in self.source.text
         table = pyarrow.csv.read_csv(
             pa.BufferReader(self.source.text),
             pyarrow.csv.ReadOptions(column_names=self.names, use_threads=False, block_size=MAX_LINE_BYTES),
-            pyarrow.csv.ParseOptions(delimiter=self.delimiter, quote_char=quoted and '"'),
+            pyarrow.csv.ParseOptions(delimiter=self._layout.delimiter, quote_char=quoted and '"'),
             pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types)),
         )
         # A quote that is never closed would swallow the lines after it.
-        if quoted and table.num_rows != sum(1 for _ in self.source.lines()):
+        if quoted and table.num_rows != self.source.rows:
             raise pa.ArrowInvalid("a quoted value spans lines")
-        return table
-
-    def _read_padded(self) -> pa.Table:
-        table = self._read([*self.textual, *self.numeric])
-        columns = {name: pc.ascii_trim(table[name], " ") for name in table.column_names}
-        for name in self.numeric:
-            missing = pc.is_in(columns[name], pa.array(MISSING_NUMBERS))
-            columns[name] = pc.if_else(missing, None, columns[name]).cast(pa.float64())
-        return pa.table(columns)
-
-    def _explain(self, error: pa.ArrowInvalid) -> NoReturn:
-        self._check_each_line()  # Arrow names no line for most faults
-        raise UserError(f"{self.source.path}, line {self.source.first_line} or later: {error}")
+        return {name: table[name].combine_chunks() for name in types}
 
     def _check_each_line(self) -> None:
         for number, line in self.source.lines():
-            place = f"{self.source.path}, line {number}"
-            cells = split_line(line, self.delimiter, place)
+            place = f"{self.path}, line {number}"
+            cells = _split_line(line, self._layout.delimiter, place)
             if len(cells) != len(self.names):
                 column = self.names[min(len(cells), len(self.names) - 1)]
                 raise UserError(f"{place}, column {column}: expected {len(self.names)} columns, found {len(cells)}")
-            for name, cell in zip(self.names, cells, strict=True):
-                if name not in self.numeric or cell in MISSING_NUMBERS:
-                    continue
-                if not is_number(cell):
-                    raise _wrong_cell(place, name, cell)
-                if self.delimiter == ";" and re.fullmatch(_POINT_OF_THOUSANDS, cell):
-                    raise UserError(
-                        f"{place}, column {name}: the point in {cell} may mark thousands or decimals; "
-                        "save the file without thousands marks, or with tabs or commas"
-                    )
 
 
-def split_line(line: bytes, delimiter: str, place: str) -> list[str]:
-    if len(line) > MAX_LINE_BYTES:
-        raise line_too_long(place)
+def _split_line(line: bytes, delimiter: str, place: str) -> list[str]:
     try:
         return [cell.strip(" ") for cell in next(csv.reader([line.decode()], delimiter=delimiter, strict=True))]
     except UnicodeDecodeError as error:
         column = line[: error.start].count(delimiter.encode()) + 1
-        raise UserError(f"{place}, column {column}: not UTF-8 text (a gzipped file's name must end in .gz)") from None
+        raise UserError(
+            f"{place}, column {column}: not UTF-8 text (a gzipped file's name must end in .gz, Parquet's in .parquet)"
+        ) from None
     except csv.Error as error:
-        raise UserError(f"{place}: cannot tell the columns apart; is a quote left open? ({error})") from None
-
-
-def is_number(cell: str) -> bool:
-    try:
-        float(cell)
-    except ValueError:
-        return False
-    return cell.isascii() and "_" not in cell
-
-
-def _wrong_cell(place: str, name: str, cell: str) -> UserError:
-    expected = "0 or 1" if name == LABEL else "a finite number"
-    return UserError(f"{place}, column {name}: expected {expected}, found {cell[:40]!r}")
+        raise UserError(
+            f"{place}: cannot tell the columns apart; is a quote left open? A value cannot span lines ({error})"
+        ) from None

@@ -1,6 +1,6 @@
 """The one transformation from raw values to ids and numbers, for preparing and scoring alike."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from rec_dist.core.schema import MISSING_ID, Field
 from rec_dist.data.shards import Columns
 from rec_dist.data.vocabularies import load_vocabulary
 from rec_dist.preparation.keys import ABSENT, MISSING_KEY, Codes, KeyIndex, Keys, keys_of
+from rec_dist.preparation.quantiles import encode_quantiles
 
 
 class Vocabulary:
@@ -29,19 +30,36 @@ class Vocabulary:
 
 
 class Encoder:
-    """Encodes raw rows with the vocabularies in a DATA or RUN folder."""
+    """Encodes parsed rows with the vocabularies in a DATA or RUN folder."""
 
     def __init__(self, folder: Path, fields: Sequence[Field]) -> None:
         self._fields = fields
-        self._vocabularies = {f.name: Vocabulary(load_vocabulary(folder, f)) for f in fields if f.has_vocabulary}
+        tables = {field.table: field for field in fields if field.has_vocabulary}
+        self._vocabularies = {table: Vocabulary(load_vocabulary(folder, field)) for table, field in tables.items()}
 
-    def __call__(self, raw: pa.RecordBatch) -> Columns:
-        return {field.name: self._encode(field, raw[field.name]) for field in self._fields}
+    def __call__(self, features: Mapping[str, Any]) -> Columns:
+        return convert_fields(self._fields, features, self._encode)
 
     def _encode(self, field: Field, column: pa.Array) -> NDArray[Any]:
         if field.has_vocabulary:
-            return self._vocabularies[field.name].ids(keys_of(tokens(field, column)))
+            return self._vocabularies[field.table].ids(keys_of(tokens(field, column)))
         return encode_without_vocabulary(field, column)
+
+
+def convert_fields(
+    fields: Iterable[Field], columns: Mapping[str, Any], convert: Callable[[Field, Any], NDArray[Any]]
+) -> Columns:
+    """Convert each field's column or, if it has lists, their entries. A valued field's numbers stay as they are."""
+    converted: Columns = {}
+    for field in fields:
+        column = columns[field.name]
+        if field.multi:
+            converted[field.name] = pa.ListArray.from_arrays(column.offsets, convert(field, column.values))
+        else:
+            converted[field.name] = convert(field, column)
+        if field.valued:
+            converted[field.values_column] = columns[field.values_column]
+    return converted
 
 
 def tokens(field: Field, column: pa.Array) -> pa.Array:
@@ -53,6 +71,8 @@ def tokens(field: Field, column: pa.Array) -> pa.Array:
 
 
 def encode_without_vocabulary(field: Field, column: pa.Array) -> NDArray[Any]:
+    if field.transform == "quantile":
+        return encode_quantiles(field, np.asarray(column))
     if not field.hashed:
         return _transformed(field, column).astype(np.float32)
     keys = keys_of(tokens(field, column))

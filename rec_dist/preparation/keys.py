@@ -28,7 +28,7 @@ def keys_of(values: pa.Array) -> Keys:
     _, offsets, text = values.buffers()
     width = np.int64 if pa.types.is_large_string(values.type) else np.int32
     bounds = np.frombuffer(offsets, width)[values.offset : values.offset + len(values) + 1]
-    return _text_keys(np.frombuffer(text, np.uint8), bounds)
+    return _text_keys(np.frombuffer(text or b"", np.uint8), bounds)
 
 
 class KeyIndex:

@@ -1,201 +1,203 @@
-"""Raw files to prepared data, in three streaming passes.
+"""Raw files of any format to prepared data, in three streaming passes.
 
-1. Read: parse the text, once, and set each block aside as provisional codes and numbers.
-2. Shuffle: now that the rows are counted, split them, count the training rows' codes, and deal rows to buckets.
-3. Write: turn codes into vocabulary ids, and each bucket into one shard per split.
+1. Read: parse the files, and set each block aside as provisional codes and numbers.
+2. Shuffle: now that the rows are counted, split them, take note of the training rows, and deal rows to buckets.
+3. Write: turn codes and numbers into ids, and each bucket into one shard per split.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.machine import keep_heap
 from rec_dist.core.outputs import check_replaceable, staged_folder
-from rec_dist.core.progress import Progress, Report
-from rec_dist.core.schema import LABEL, SPLITS, Field, Schema, Shard, Split
-from rec_dist.data.shards import GROUP_ROWS, Columns, write_shard
-from rec_dist.data.vocabularies import VOCABULARY_FILES, save_vocabulary
-from rec_dist.preparation.counting import ValueCounter
-from rec_dist.preparation.criteo import CATEGORICAL, NUMERIC, read_criteo
-from rec_dist.preparation.delimited import DelimitedBlock
-from rec_dist.preparation.encoding import encode_without_vocabulary, tokens
-from rec_dist.preparation.keys import Codes
+from rec_dist.core.progress import Message, Progress, Report
+from rec_dist.core.schema import LABEL, SPLITS, Schema, Shard, Split
+from rec_dist.core.settings import refuse_unknown
+from rec_dist.data.shards import GROUP_ROWS, Columns, shard_layout, write_shard
+from rec_dist.data.vocabularies import VOCABULARY_FILES
+from rec_dist.preparation.blocks import Block
+from rec_dist.preparation.cells import Floats
+from rec_dist.preparation.files import RawFiles
+from rec_dist.preparation.fitting import FieldFitter
+from rec_dist.preparation.formats import FORMATS, Plan
+from rec_dist.preparation.packing import Packed, Packing
+from rec_dist.preparation.parsing import Parser
 from rec_dist.preparation.settings import PrepareSettings
-from rec_dist.preparation.shuffling import ShuffleFile
-from rec_dist.preparation.splits import TRAIN, Splitter, shuffled_positions, split_by_folds, split_by_ratios
+from rec_dist.preparation.shuffling import Shuffler
+from rec_dist.preparation.splits import (
+    TRAIN,
+    Positions,
+    Splits,
+    position_cuts,
+    shuffled_positions,
+    split_at,
+    split_by_folds,
+    time_cuts,
+)
 from rec_dist.preparation.threads import map_in_threads
 
 BUCKET_ROWS = 1 << 19
-# A row on its way is int32 cells: these two, then one per field (a number keeps its float32 bits).
-_LABEL_CELL, _SPLIT_CELL = 0, 1
+BUCKET_WORDS = 1 << 25  # wide rows and long lists make for buckets of fewer rows
+TIME_SAMPLE_ROWS = 1 << 20
 
 
-def prepare_criteo(
-    paths: Sequence[Path], out: Path, settings: PrepareSettings, overwrite: bool, report: Report
+def prepare(
+    kind: str, paths: Sequence[Path], out: Path, values: Mapping[str, Any], overwrite: bool, report: Report
 ) -> Schema:
-    _check_inputs(paths, out)
+    refuse_unknown([kind], FORMATS, "format")
+    settings = FORMATS[kind].settings.parse(values)
+    inputs = [RawFiles.find(names) for names in (paths, settings.valid, settings.test)]
+    _check_inputs(inputs, out)
     check_replaceable(
         out, overwrite, Schema.file_name, [VOCABULARY_FILES, *(f"{split}/[0-9]*.parquet" for split in SPLITS)]
     )
     keep_heap()
+    plan = FORMATS[kind].plan(inputs[TRAIN], settings, report)
+    if all(field.kind == "raw" for field in plan.fields):
+        raise UserError(f"{paths[0]} gives no field with a table, and the models need one: ids, lists or buckets")
+    if values.get("min_count") and not any(field.has_vocabulary for field in plan.fields):
+        raise UserError("setting min_count has no effect: with these settings no field has a vocabulary")
     with staged_folder(out) as folder, TemporaryDirectory(dir=folder) as scratch:
-        job = _Preparation(plan_fields(NUMERIC, CATEGORICAL, settings), settings, folder, Path(scratch), report)
-        bounds = job.read(read_criteo(paths, labelled=True), sum(path.stat().st_size for path in paths))
-        shuffled = job.shuffle(bounds)
-        schema = job.write(shuffled)
+        job = _Preparation(plan, settings, folder, Path(scratch), report)
+        job.read(inputs)
+        schema = job.write(job.shuffle())
         schema.save(folder)
+    if schema.splits["train"].clicks in (0, schema.splits["train"].rows):
+        report(Message("warning: all training rows have the same label"))
     return schema
 
 
-def plan_fields(numeric: Sequence[str], categorical: Sequence[str], settings: PrepareSettings) -> list[Field]:
-    """The fields in their final order. Those with a vocabulary get their size later."""
-    categories = [
-        Field(
-            name=name,
-            kind="category",
-            hashed=settings.hash_buckets is not None,
-            size=(settings.hash_buckets or 0) + 1,
-            missing="zero_vector" if settings.protocol == "autoint" else "own_id",
-        )
-        for name in categorical
-    ]
-    if settings.dense == "drop":
-        return categories
-    numbers = [
-        Field(
-            name=name,
-            kind=settings.dense,
-            size=int(settings.dense == "vector"),
-            transform=settings.dense_transform,
-            missing="own_id" if settings.dense == "bucket" and settings.protocol != "bars" else "as_zero",
-        )
-        for name in numeric
-    ]
-    return numbers + categories if settings.dense_position == "first" else categories + numbers
-
-
-def _check_inputs(paths: Sequence[Path], out: Path) -> None:
-    if not paths:
+def _check_inputs(inputs: Sequence[RawFiles], out: Path) -> None:
+    if not inputs[TRAIN].named:
         raise UserError("no input files")
     seen = set()
-    for path in paths:
-        if not path.exists() or path.is_dir():
-            raise UserError(f"{path}: no such file")
+    for path in (path for files in inputs for path in files.paths):
         if path.resolve() in seen:
             raise UserError(f"{path} is given twice, which would put the same rows in training and test")
         if path.resolve().is_relative_to(out.resolve()):
             raise UserError(f"{path} lies inside --out {out}: choose another folder")
         seen.add(path.resolve())
+    for name in (name for files in inputs for name, _ in files.named):
+        if out.resolve().is_relative_to(name.resolve()):
+            raise UserError(f"--out {out} lies inside the input {name}: choose another folder")
+
+
+class _Piece(NamedTuple):
+    """A block that has been set aside."""
+
+    path: Path
+    origin: int  # TRAIN for the rows to be split, or the split that came ready-made
+    first_row: int  # among those of its origin
+    rows: int
 
 
 class _Preparation:
-    def __init__(
-        self, fields: list[Field], settings: PrepareSettings, folder: Path, scratch: Path, report: Report
-    ) -> None:
-        self._fields = dict(enumerate(fields, 2))  # by cell
-        self._settings, self._report = settings, report
+    def __init__(self, plan: Plan, settings: PrepareSettings, folder: Path, scratch: Path, report: Report) -> None:
+        self._source, self._settings, self._report = plan.source, settings, report
         self._folder, self._scratch = folder, scratch
-        self._counters = {cell: ValueCounter() for cell, field in self._fields.items() if field.has_vocabulary}
-        self._final_ids: dict[int, Codes] = {}
+        self._weighted = plan.source.weight is not None
+        self._parser = Parser(plan.source, plan.fields, labelled=True, timed=settings.split == "time")
+        self._fitter = FieldFitter(plan.fields, settings)
+        self._packing = Packing(shard_layout(plan.fields, self._weighted))
+        self._pieces: list[_Piece] = []
+        self._rows = [0, 0, 0]  # by origin
+        self._words = 0
 
-    def read(self, blocks: Iterator[DelimitedBlock], total_bytes: int) -> list[int]:
-        """Return the number of each block's first row, and then the number of rows."""
-        bounds, done = [0], 0
-        for rows, stored_bytes in map_in_threads(self._read_block, enumerate(blocks)):
-            bounds.append(bounds[-1] + rows)
-            done += stored_bytes
-            self._report(Progress("reading", done, total_bytes, f"{bounds[-1]:,} rows"))
-        return bounds
+    def read(self, inputs: Sequence[RawFiles]) -> None:
+        done, total = 0, sum(files.stored_bytes for files in inputs)
+        for origin, files in enumerate(inputs):
+            blocks = enumerate(self._parser.blocks(files), len(self._pieces))
+            for path, rows, words, stored_bytes in map_in_threads(self._set_aside, blocks):
+                self._pieces.append(_Piece(path, origin, self._rows[origin], rows))
+                self._rows[origin] += rows
+                self._words += words
+                done += stored_bytes
+                self._report(Progress("reading", done, total, f"{sum(self._rows):,} rows"))
 
-    def _read_block(self, numbered: tuple[int, DelimitedBlock]) -> tuple[int, int]:
+    def _set_aside(self, numbered: tuple[int, Block]) -> tuple[Path, int, int, int]:
         number, block = numbered
-        raw = block.parse()
-        cells = np.zeros((len(self._fields) + 2, raw.num_rows), np.int32)
-        for cell, field in self._fields.items():
-            column = raw[field.name]
-            if field.has_vocabulary:
-                cells[cell] = self._counters[cell].code(tokens(field, column))
-            else:
-                cells[cell] = encode_without_vocabulary(field, column).view(np.int32)
-        cells[_LABEL_CELL] = raw[LABEL].to_numpy()
-        np.save(self._block_path(number), cells)
-        return raw.num_rows, block.source.stored_bytes
+        rows, path = self._parser.parse(block), self._scratch / f"{number}.block"
+        packed = self._packing.pack(self._fitter.provisional(rows.features) | rows.targets)
+        packed.save(path)
+        if rows.times is not None:
+            rows.times.tofile(path.with_suffix(".times"))
+        return path, len(rows), packed.cells.size + packed.entries.size, block.stored_bytes
 
-    def shuffle(self, bounds: list[int]) -> ShuffleFile:
-        *first_rows, total = bounds
-        splitter = self._splitter(len(first_rows), total)
-        shuffled = ShuffleFile(self._scratch / "shuffled", total, len(self._fields) + 2, BUCKET_ROWS)
+    def shuffle(self) -> Shuffler:
+        splitter, total = self._splitter(), sum(self._rows)
+        fitting = 1 << max(1, BUCKET_WORDS * total // self._words).bit_length() - 1
+        shuffler = Shuffler(self._scratch, total, self._packing.columns, self._packing.lists, min(BUCKET_ROWS, fitting))
 
-        def deal(number: int) -> None:
-            cells = np.load(self._block_path(number))
-            self._block_path(number).unlink()
-            positions = shuffled_positions(first_rows[number], cells.shape[1], total, self._settings.seed)
-            cells[_SPLIT_CELL] = splitter(first_rows[number], positions)
-            # AutoInt's published protocol counts held-out rows too.
-            counted = np.flatnonzero((cells[_SPLIT_CELL] == TRAIN) | (self._settings.protocol == "autoint"))
-            for cell, counter in self._counters.items():
-                counter.count(cells[cell].take(counted))
-            shuffled.put(cells, positions)
+        def deal(piece: _Piece) -> None:
+            packed, positions = Packed.load(piece.path), self._positions(piece)
+            piece.path.unlink()
+            ready_made = piece.origin != TRAIN
+            splits = np.full(piece.rows, piece.origin, np.uint8) if ready_made else splitter(piece, positions)
+            self._fitter.observe(self._packing.unpack(packed), splits == TRAIN, positions)
+            shuffler.put(packed, positions, splits)
 
-        for done, _ in enumerate(map_in_threads(deal, range(len(first_rows))), 1):
-            self._report(Progress("shuffling", done, len(first_rows)))
-        return shuffled
+        for done, _ in enumerate(map_in_threads(deal, self._pieces), 1):
+            self._report(Progress("shuffling", done, len(self._pieces)))
+        return shuffler
 
-    def _splitter(self, blocks: int, total: int) -> Splitter:
-        if self._settings.split == "random":
-            return split_by_ratios(total, self._settings.ratios)
-        labels = [np.load(self._block_path(n), mmap_mode="r")[_LABEL_CELL].astype(np.uint8) for n in range(blocks)]
-        return split_by_folds(np.concatenate(labels), self._settings.seed)
+    def _positions(self, piece: _Piece) -> Positions:
+        """Each origin is shuffled by itself, so that ready-made splits do not change the training rows' order."""
+        positions = shuffled_positions(piece.first_row, piece.rows, self._rows[piece.origin], self._settings.seed)
+        return positions + sum(self._rows[: piece.origin])
 
-    def write(self, shuffled: ShuffleFile) -> Schema:
-        list(map_in_threads(self._choose_vocabulary, list(self._counters)))
+    def _splitter(self) -> Callable[[_Piece, Positions], Splits]:
+        settings, pieces = self._settings, [piece for piece in self._pieces if piece.origin == TRAIN]
+        if settings.split == "random":
+            cuts = position_cuts(self._rows[TRAIN], settings.ratios)
+            return lambda piece, positions: split_at(cuts, positions)
+        if settings.split == "time":
+            sample = [_times(piece)[self._positions(piece) < TIME_SAMPLE_ROWS] for piece in pieces]
+            cuts = time_cuts(np.concatenate(sample), settings.ratios)
+            return lambda piece, positions: split_at(cuts, _times(piece))
+        labels = [self._packing.unpack(Packed.load(piece.path))[LABEL].astype(np.uint8) for piece in pieces]
+        splits = split_by_folds(np.concatenate(labels), settings.seed)
+        return lambda piece, positions: splits[piece.first_row : piece.first_row + piece.rows]
+
+    def write(self, shuffler: Shuffler) -> Schema:
+        min_count = self._fitter.finish(self._folder)
         shards: dict[str, list[Shard]] = {split: [] for split in SPLITS}
         clicks = dict.fromkeys(SPLITS, 0)
-        buckets = map_in_threads(lambda bucket: self._write_bucket(shuffled, bucket), range(shuffled.buckets))
+        buckets = map_in_threads(lambda number: self._write_bucket(shuffler, number), range(shuffler.buckets))
         for done, written in enumerate(buckets, 1):
             for split, shard, shard_clicks in written:
                 shards[split].append(shard)
                 clicks[split] += shard_clicks
-            self._report(Progress("writing", done, shuffled.buckets))
-        splits = {
-            name: Split(clicks=clicks[name], group_rows=GROUP_ROWS, shards=tuple(shards[name])) for name in SPLITS
-        }
+            self._report(Progress("writing", done, shuffler.buckets))
         return Schema(
-            fields=tuple(self._fields.values()), splits=splits, prepared_with=self._settings.model_dump(mode="json")
+            fields=tuple(self._fitter.fields),
+            splits={n: Split(clicks=clicks[n], group_rows=GROUP_ROWS, shards=tuple(shards[n])) for n in SPLITS},
+            weighted=self._weighted,
+            source=self._source,
+            prepared_with=self._settings.model_dump(mode="json") | {"min_count": min_count},
         )
 
-    def _choose_vocabulary(self, cell: int) -> None:
-        vocabulary, self._final_ids[cell] = self._counters.pop(cell).choose(self._settings.min_count)
-        crc32 = save_vocabulary(self._folder, self._fields[cell], vocabulary.values)
-        self._fields[cell] = self._fields[cell].model_copy(update={"size": vocabulary.size, "vocabulary_crc32": crc32})
+    def _write_bucket(self, shuffler: Shuffler, number: int) -> list[tuple[str, Shard, int]]:
+        bucket, written, clicks = shuffler.take(number), [], []
 
-    def _write_bucket(self, shuffled: ShuffleFile, bucket: int) -> list[tuple[str, Shard, int]]:
-        records, order = shuffled.take(bucket)
-        splits, labels = records[order, _SPLIT_CELL], records[order, _LABEL_CELL]
-        written = []
-        for number, split in enumerate(SPLITS):
-            if len(rows := order[splits == number]):
-                groups = (
-                    self._columns(records.take(rows[at : at + GROUP_ROWS], axis=0))
-                    for at in range(0, len(rows), GROUP_ROWS)
-                )
-                shard = write_shard(self._folder, f"{split}/{bucket:05}.parquet", list(self._fields.values()), groups)
-                written.append((split, shard, int(labels[splits == number].sum())))
+        def group(rows: Positions) -> Columns:
+            columns = self._packing.unpack(bucket.take(rows))
+            clicks.append(int(columns[LABEL].sum()))
+            return columns | self._fitter.final(columns)
+
+        for index, split in enumerate(SPLITS):
+            if len(rows := bucket.rows_of(index)):
+                groups = (group(rows[at : at + GROUP_ROWS]) for at in range(0, len(rows), GROUP_ROWS))
+                name = f"{split}/{number:05}.parquet"
+                shard = write_shard(self._folder, name, self._fitter.fields, groups, self._weighted)
+                written.append((split, shard, sum(clicks)))
+                clicks.clear()
         return written
 
-    def _columns(self, records: NDArray[np.int32]) -> Columns:
-        cells = np.ascontiguousarray(records.T)
-        columns: Columns = {LABEL: cells[_LABEL_CELL]}
-        for cell, field in self._fields.items():
-            if field.has_vocabulary:
-                columns[field.name] = self._final_ids[cell].take(cells[cell])
-            else:
-                columns[field.name] = cells[cell].view(np.int32 if field.has_ids else np.float32)
-        return columns
 
-    def _block_path(self, number: int) -> Path:
-        return self._scratch / f"{number}.npy"
+def _times(piece: _Piece) -> Floats:
+    return np.fromfile(piece.path.with_suffix(".times"))

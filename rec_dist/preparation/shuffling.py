@@ -4,47 +4,85 @@ from pathlib import Path
 from threading import Lock
 
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
 
-from rec_dist.preparation.splits import Positions
+from rec_dist.preparation.packing import Packed, Words
+from rec_dist.preparation.splits import Positions, Splits
 
 
-class ShuffleFile:
-    """Rows of int32 cells go in with their final positions, in any order, and come out bucket by bucket.
+class Bucket:
+    """A run of positions, in memory."""
 
-    A bucket is a run of positions, so its size is known: it has its own region of one file, filled front to back.
+    def __init__(self, records: Words, entries: Words, lists: int) -> None:
+        self._records, self._entries = records, entries
+        self._lengths = slice(records.shape[1] - 1 - lists, -1)
+        self._starts = _starts(records[:, self._lengths].sum(1))
+        self._order = np.empty(len(records), np.int64)
+        self._order[records[:, -1] >> 2] = np.arange(len(records))
+        self._splits = records[self._order, -1] & 3
+
+    def rows_of(self, split: int) -> Positions:
+        """In shuffled order."""
+        return self._order[self._splits == split]
+
+    def take(self, rows: Positions) -> Packed:
+        cells = np.ascontiguousarray(self._records.take(rows, axis=0).T)
+        lengths = cells[self._lengths]
+        starts = self._starts[rows] + lengths.cumsum(0) - lengths
+        return Packed(cells[:-1], _gather_runs(self._entries, starts.ravel(), lengths.ravel()))
+
+
+class Shuffler:
+    """Rows go in with their final positions, in any order, and come out bucket by bucket.
+
+    Each bucket has a file of fixed-width records, and one of their lists' entries, row after row. A record's last
+    cell holds its position within the bucket and, in two bits, its split.
     """
 
-    def __init__(self, path: Path, rows: int, cells: int, bucket_rows: int) -> None:
+    def __init__(self, folder: Path, rows: int, columns: int, lists: int, bucket_rows: int) -> None:
         self.buckets = -(-rows // bucket_rows)
-        self._path, self._rows, self._bucket_rows = path, rows, bucket_rows
-        self._width = cells + 1  # the last cell is the position within the bucket
-        self._next_row = np.arange(self.buckets) * bucket_rows
-        self._lock = Lock()
-        path.touch()
+        self._folder, self._columns, self._lists, self._bucket_rows = folder, columns, lists, bucket_rows
+        self._locks = [Lock() for _ in range(self.buckets)]
 
-    def put(self, columns: NDArray[np.int32], positions: Positions) -> None:
-        """Store rows given as [cells, rows]."""
+    def put(self, packed: Packed, positions: Positions, splits: Splits) -> None:
         buckets, within = np.divmod(positions, self._bucket_rows)
         order = np.argsort(buckets.astype(np.min_scalar_type(self.buckets)), kind="stable")
-        records = np.empty((len(order), self._width), np.int32)
-        records[:, :-1], records[:, -1] = columns.take(order, axis=1).T, within[order]
+        records = np.empty((len(order), self._columns + 1), np.int32)
+        records[:, :-1], records[:, -1] = packed.cells.take(order, axis=1).T, (within << 2 | splits)[order]
+        lengths = packed.cells[self._columns - self._lists :]
+        starts = _starts(lengths.ravel()).reshape(lengths.shape).T[order]
+        lengths = records[:, self._columns - self._lists : -1]
         counts = np.bincount(buckets, minlength=self.buckets)
-        with self._lock:
-            targets = self._next_row.copy()
-            self._next_row += counts
         ends = np.cumsum(counts)
-        with self._path.open("r+b") as file:
-            for bucket in np.flatnonzero(counts):
-                file.seek(targets[bucket] * records.strides[0])
-                file.write(records[ends[bucket] - counts[bucket] : ends[bucket]].data)
+        for bucket in np.flatnonzero(counts).tolist():
+            rows = slice(ends[bucket] - counts[bucket], ends[bucket])
+            entries = _gather_runs(packed.entries, starts[rows].ravel(), lengths[rows].ravel())
+            with self._locks[bucket]:
+                for path, words in zip(self._paths(bucket), (records[rows], entries), strict=False):
+                    with path.open("ab") as file:
+                        file.write(words.data)
 
-    def take(self, bucket: int) -> tuple[NDArray[np.int32], Positions]:
-        """A bucket's rows as [rows, cells and one more], and the order in which to read them."""
-        first = bucket * self._bucket_rows
-        rows = min(self._bucket_rows, self._rows - first)
-        records = np.fromfile(self._path, np.int32, rows * self._width, offset=4 * first * self._width)
-        records = records.reshape(rows, self._width)
-        order = np.empty(rows, np.int64)
-        order[records[:, -1]] = np.arange(rows)
-        return records, order
+    def take(self, bucket: int) -> Bucket:
+        """Once for each bucket, which then frees its space."""
+        records, *entries = (np.fromfile(path, np.int32) for path in self._paths(bucket))
+        for path in self._paths(bucket):
+            path.unlink()
+        return Bucket(records.reshape(-1, self._columns + 1), entries[0] if entries else records[:0], self._lists)
+
+    def _paths(self, bucket: int) -> list[Path]:
+        return [self._folder / f"{bucket}.{kind}" for kind in ("records", "entries")[: 1 + bool(self._lists)]]
+
+
+def _starts(lengths: NDArray[np.integer]) -> Positions:
+    return np.cumsum(lengths, dtype=np.int64) - lengths
+
+
+@njit(nogil=True, cache=True)
+def _gather_runs(words: Words, starts: Positions, lengths: Words) -> Words:
+    gathered, at = np.empty(lengths.sum(), np.int32), 0
+    for run in range(len(starts)):
+        for offset in range(lengths[run]):
+            gathered[at + offset] = words[starts[run] + offset]
+        at += lengths[run]
+    return gathered

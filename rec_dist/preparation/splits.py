@@ -1,19 +1,19 @@
 """Where each input row goes: its place in the shuffled order, and its split."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from rec_dist.core.errors import UserError
 from rec_dist.preparation.keys import mix
 
 TRAIN, VALID, TEST = range(3)
 _FOLDS = 10
 
 Positions = NDArray[np.int64]
-Splitter = Callable[[int, Positions], NDArray[np.uint8]]
-"""Gives the splits of consecutive input rows, from the first one's number and their shuffled positions."""
+Splits = NDArray[np.uint8]
 
 
 def shuffled_positions(first_row: int, count: int, total: int, seed: int) -> Positions:
@@ -23,12 +23,30 @@ def shuffled_positions(first_row: int, count: int, total: int, seed: int) -> Pos
     return _feistel(first_row, count, np.uint64(total), np.uint64(half_bits), round_keys)
 
 
-def split_by_ratios(total: int, ratios: Sequence[float]) -> Splitter:
-    cuts = np.maximum(1, np.rint(np.cumsum(ratios)[:2] / sum(ratios) * total))
-    return lambda first_row, positions: np.searchsorted(cuts, positions, side="right").astype(np.uint8)
+def split_at(cuts: NDArray[np.float64], keys: NDArray[np.int64 | np.float64]) -> Splits:
+    """Validation starts at the first of two `cuts`, and test at the second."""
+    return np.searchsorted(cuts, keys, side="right").astype(np.uint8)
 
 
-def split_by_folds(labels: NDArray[np.uint8], seed: int) -> Splitter:
+def position_cuts(total: int, ratios: Sequence[float]) -> NDArray[np.float64]:
+    return np.asarray(np.maximum(1, np.rint(np.cumsum(ratios)[:2] / sum(ratios) * total)))
+
+
+def time_cuts(times: NDArray[np.float64], ratios: Sequence[float]) -> NDArray[np.float64]:
+    """As near to the ratios as equal times allow, with some rows in each split that has a share."""
+    distinct, counts = np.unique(times, return_counts=True)
+    if len(distinct) < np.count_nonzero(ratios):
+        raise UserError(f"too few different times ({len(distinct)}) to split by: pass --split random")
+    rows_before = np.cumsum([0, *counts])
+    cuts, cut = [], 0
+    for split, target in enumerate(position_cuts(len(times), ratios)):
+        earliest, latest = cut + bool(ratios[split]), len(distinct) - np.count_nonzero(ratios[split + 1 :])
+        cut = int(np.clip(np.abs(rows_before - target).argmin(), earliest, latest))
+        cuts.append(cut)
+    return np.append(distinct, np.inf)[cuts]
+
+
+def split_by_folds(labels: NDArray[np.uint8], seed: int) -> Splits:
     """Test on the first and validate on the second of scikit-learn 0.19.1's ten stratified folds."""
     splits = np.full(len(labels), TRAIN, np.uint8)
     for label in (0, 1):
@@ -41,7 +59,7 @@ def split_by_folds(labels: NDArray[np.uint8], seed: int) -> Splitter:
         test, valid, *_ = np.array_split(order, _FOLDS)
         of_class[test], of_class[valid] = TEST, VALID
         splits[members] = of_class[:count]
-    return lambda first_row, positions: splits[first_row : first_row + len(positions)]
+    return splits
 
 
 @njit(nogil=True, cache=True)

@@ -27,6 +27,10 @@ class TextBlock:
     def is_blank(self) -> bool:
         return re.search(rb"[^\r\n]", self.text) is None
 
+    @property
+    def rows(self) -> int:
+        return sum(map(bool, self.text.splitlines()))
+
     def lines(self) -> Iterator[tuple[int, bytes]]:
         """The lines that are not empty, with their numbers in the file."""
         return ((number, line) for number, line in enumerate(self.text.splitlines(), self.first_line) if line)
@@ -37,13 +41,18 @@ class TextBlock:
         return f"{self.path}, line {number}"
 
 
-def read_blocks(path: Path) -> Iterator[TextBlock]:
+def read_text(path: Path, columns: int = 0) -> Iterator[TextBlock]:
+    """The blocks that are not blank. Where short lines may stand for many `columns`, the blocks are smaller."""
+    return (block for block in _blocks(path, BLOCK_BYTES * 64 // max(64, columns)) if not block.is_blank)
+
+
+def _blocks(path: Path, size: int) -> Iterator[TextBlock]:
     line, rest, position = 1, b"", 0
     with path.open("rb") as file:
         stream = pa.input_stream(file, compression="gzip" if path.suffix.lower() == ".gz" else None)
         while True:
             try:
-                chunk = stream.read(BLOCK_BYTES)
+                chunk = stream.read(size)
             except OSError as error:
                 raise UserError(f"{path}, line {line} or later: the file is cut off or damaged ({error})") from None
             end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
@@ -51,23 +60,30 @@ def read_blocks(path: Path) -> Iterator[TextBlock]:
             if not chunk:
                 text = rest
             if text:
+                _check_line_lengths(text, path, line)
                 reached = file.tell() if file.seekable() else position
                 yield TextBlock(path, line, _tidy(text), reached - position)
                 line, position = line + _line_count(text), reached
             if not chunk:
                 return
-            if len(rest) > MAX_LINE_BYTES:
-                raise line_too_long(f"{path}, line {line}")
+            _check_line_lengths(rest, path, line)
 
 
-def line_too_long(place: str) -> UserError:
-    return UserError(f"{place}: the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
+def _check_line_lengths(text: bytes, path: Path, first_line: int) -> None:
+    start = 0
+    while (limit := start + MAX_LINE_BYTES + 1) <= len(text):
+        end = text.rfind(b"\n", start, limit) + 1 or text.rfind(b"\r", start, limit) + 1
+        if not end:
+            line = first_line + len(text[:start].splitlines())
+            raise UserError(f"{path}, line {line}: the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
+        start = end
 
 
 def _tidy(text: bytes) -> bytes:
     """Drop a byte-order mark, and empty the lines that hold only spaces."""
     text = text.removeprefix(BOM_UTF8)
-    return re.sub(rb"(?m)^ +(?=\r?$)", b"", text) if b" " in text else text
+    indented = b" " in text and (text.startswith(b" ") or b"\n " in text)
+    return re.sub(rb"(?m)^ +(?=\r?$)", b"", text) if indented else text
 
 
 def _line_count(text: bytes) -> int:

@@ -8,7 +8,6 @@ import torch
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Progress, Report
 from rec_dist.core.ranks import Ranks
-from rec_dist.core.schema import LABEL
 from rec_dist.data.shards import Columns
 from rec_dist.engine.checkpoints import load_checkpoint
 from rec_dist.engine.job import Job
@@ -16,9 +15,10 @@ from rec_dist.engine.network import SCORING_BATCH_SIZE, Network
 from rec_dist.engine.runs import Run
 from rec_dist.engine.settings import Recipe
 from rec_dist.metrics.binary import BinaryMetrics
-from rec_dist.preparation.criteo import read_criteo
-from rec_dist.preparation.delimited import DelimitedBlock
+from rec_dist.preparation.blocks import Block
 from rec_dist.preparation.encoding import Encoder
+from rec_dist.preparation.files import RawFiles
+from rec_dist.preparation.parsing import Parser
 from rec_dist.serving.score_files import score_writer
 
 
@@ -40,26 +40,25 @@ def evaluate_split(run: Run, job: Job, split: str, ranks: Ranks, report: Report)
     return network.evaluate(batches())
 
 
-def evaluate_raw(run: Run, job: Job, raw: Path, ranks: Ranks, report: Report) -> BinaryMetrics:
-    blocks = _encoded_blocks(run, raw, True, report)
+def evaluate_raw(run: Run, job: Job, raw: RawFiles, ranks: Ranks, report: Report) -> BinaryMetrics:
+    blocks = _encoded_blocks(run, raw, True, (), report)
     return _best_network(run, job, ranks).evaluate(batch for _, batches in blocks for batch in batches)
 
 
 @torch.no_grad()
 def predict(
-    run: Run, job: Job, raw: Path, out: Path, suffix: str, keep: Sequence[str], ranks: Ranks, report: Report
+    run: Run, job: Job, raw: RawFiles, out: Path, suffix: str, keep: Sequence[str], ranks: Ranks, report: Report
 ) -> int:
     """Write each raw row's click probability, in order, and return the number of rows."""
     network = _best_network(run, job, ranks)
     network.task.eval()
     count = 0
-    with score_writer(out, suffix, keep) as write:
-        for block, batches in _encoded_blocks(run, raw, False, report):
+    with score_writer(out, suffix) as write:
+        for block, batches in _encoded_blocks(run, raw, False, keep, report):
             logits = torch.cat([network.task(batch, rows) for batch, _, rows in network.looked_up(batches)])
             if len(overflowed := logits.isnan().nonzero()):
-                raise UserError(f"{block.source.place(int(overflowed[0]))}: its numbers are too large to score")
-            kept = block.text(keep).columns if keep else []
-            write(kept, logits.double().sigmoid().cpu().numpy())
+                raise UserError(f"{block.place(int(overflowed[0]))}: its numbers are too large to score")
+            write(block.kept(keep) if keep else {}, logits.double().sigmoid().cpu().numpy())
             count += len(logits)
     return count
 
@@ -71,14 +70,15 @@ def _best_network(run: Run, job: Job, ranks: Ranks) -> Network:
 
 
 def _encoded_blocks(
-    run: Run, raw: Path, labelled: bool, report: Report
-) -> Iterator[tuple[DelimitedBlock, list[Columns]]]:
+    run: Run, raw: RawFiles, labelled: bool, keep: Sequence[str], report: Report
+) -> Iterator[tuple[Block, list[Columns]]]:
+    parser = Parser(run.schema.source, run.schema.fields, labelled)
     encode = Encoder(run.folder, run.schema.fields)
-    done, total = 0, raw.stat().st_size
-    for block in read_criteo([raw], labelled):
-        table = block.parse()
-        columns = encode(table) | ({LABEL: table[LABEL].to_numpy()} if labelled else {})
-        starts = range(0, table.num_rows, SCORING_BATCH_SIZE)
+    done, total = 0, raw.stored_bytes
+    for block in parser.blocks(raw, keep):
+        rows = parser.parse(block)
+        columns = encode(rows.features) | rows.targets
+        starts = range(0, len(rows), SCORING_BATCH_SIZE)
         yield block, [{name: column[at : at + SCORING_BATCH_SIZE] for name, column in columns.items()} for at in starts]
-        done += block.source.stored_bytes
+        done += block.stored_bytes
         report(Progress("scoring", done, total))

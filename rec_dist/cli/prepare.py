@@ -1,0 +1,74 @@
+"""The prepare command. Each of its flags stands for the setting of the same name."""
+
+import textwrap
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Option
+
+from rec_dist import api
+from rec_dist.cli.display import print_result, show_progress
+from rec_dist.cli.options import Config, Json, Overwrite, Set, settings_of
+
+_NOT_SETTINGS = {"kind", "files", "out", "config", "assignments", "overwrite", "as_json"}
+_ROLES = {"categorical", "numeric", "multi", "dates", "ignore"}
+
+_column = partial(Option, metavar="COL", rich_help_panel="Columns of a table (others are inferred and printed)")
+_columns = partial(_column, metavar="A,B")
+_splitting = partial(Option, rich_help_panel="Splitting")
+_encoding = partial(Option, rich_help_panel="Encoding")
+
+
+def prepare(
+    context: Context,
+    kind: Annotated[
+        str, Argument(metavar="FORMAT", help="table (CSV, TSV, JSON lines, Parquet), criteo, avazu, libffm or libsvm.")
+    ],
+    files: Annotated[list[Path], Argument(help="Files (plain or .gz), folders or globs.")],
+    out: Annotated[Path, Option(help="The folder to make.")],
+    label: Annotated[str | None, _column(help="0/1, -1/1 or true/false. Default: label.")] = None,
+    categorical: Annotated[list[str] | None, _columns(help="Ids and words. Patterns such as 'user_*' work.")] = None,
+    numeric: Annotated[list[str] | None, _columns(help="Quantities, or arrays of them.")] = None,
+    multi: Annotated[list[str] | None, _columns(help="Lists of ids.")] = None,
+    dates: Annotated[list[str] | None, _columns(help="Dates, which give an hour and a weekday.")] = None,
+    ignore: Annotated[list[str] | None, _columns(help="Columns to leave out; '*' for all that have no role.")] = None,
+    share: Annotated[list[str] | None, _columns(help="Columns with one vocabulary and table. Repeatable.")] = None,
+    weight: Annotated[str | None, _column(help="Each row's weight in the loss and the metrics.")] = None,
+    time: Annotated[str | None, _column(help="Dates or numbers, to train on the past and test on the future.")] = None,
+    separator: Annotated[str | None, _column(metavar="TEXT", help="What parts the ids of a list in text.")] = None,
+    date_format: Annotated[str | None, _column(metavar="TEXT", help="Such as '%d/%m/%Y %H:%M', or s or ms.")] = None,
+    split: Annotated[str | None, _splitting(help="random, time (default with --time), or stratified folds.")] = None,
+    ratios: Annotated[str | None, _splitting(help="Shares of train, valid and test. Default: 8,1,1.")] = None,
+    valid: Annotated[list[Path] | None, _splitting(help="Ready-made validation rows. Repeatable.")] = None,
+    test: Annotated[list[Path] | None, _splitting(help="Ready-made test rows. Repeatable.")] = None,
+    seed: Annotated[int | None, _splitting(help="Seeds the shuffle and the split. Default: 0.")] = None,
+    min_count: Annotated[int | None, _encoding(help="Rarer values share one id. Default: 2 to 10, by rows.")] = None,
+    hash_buckets: Annotated[int | None, _encoding(help="Hash each categorical field to this many ids.")] = None,
+    dense: Annotated[str | None, _encoding(help="Numbers as bucket (default), vector, raw, or drop.")] = None,
+    protocol: Annotated[str | None, _encoding(help="bars or autoint: a published way to prepare Criteo.")] = None,
+    config: Config = None,
+    assignments: Set = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Turn raw files into Parquet shards, vocabularies and a schema."""
+    flags = {name: value for name, value in context.params.items() if value not in (None, (), [])}
+    settings = {name: ",".join(flags[name]) if name in _ROLES else flags[name] for name in flags.keys() - _NOT_SETTINGS}
+    settings |= settings_of(api.prepare, assignments)
+    with show_progress() as report:
+        schema = api.prepare(kind, files, out, config=config, overwrite=overwrite, report=report, **settings)
+    splits = {name: part.rows for name, part in schema.splits.items()}
+    rows = sum(splits.values())
+    click_rate = sum(part.clicks for part in schema.splits.values()) / rows
+    sizes = {field.name: field.size for field in schema.fields}
+    kinds = {field.name: "multi" if field.multi else field.kind for field in schema.fields}
+    ids = sum(field.size for field in schema.fields if not field.shares)
+    listed = " ".join(f"{name}={size:,}" for name, size in sizes.items())
+    print_result(
+        as_json,
+        {"rows": rows, "splits": splits, "click_rate": click_rate, "fields": sizes, "kinds": kinds},
+        f"{out}: {rows:,} rows ({', '.join(f'{n:,} {name}' for name, n in splits.items())})",
+        f"click rate {click_rate:.4f}; {ids:,} ids in {len(sizes)} fields:",
+        textwrap.indent(textwrap.fill(listed, 98, break_on_hyphens=False), "  "),
+    )

@@ -1,0 +1,99 @@
+"""What every reader yields: some rows of one file, whose columns can be asked for by name."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow as pa
+
+from rec_dist.core.errors import UserError
+from rec_dist.preparation.files import partitions
+from rec_dist.preparation.text import TextBlock
+
+MAX_COLUMNS = 10_000
+
+Cells = dict[str, pa.Array]
+"""Columns by name, in whatever types the file has."""
+
+
+class Block(ABC):
+    path: Path
+    stored_bytes: int  # the part of the file on disk that it came from, for progress
+    names: Sequence[str]
+    decimal_marks = "."
+    lists_all_names = True  # if not, rows simply leave out the columns that they lack
+
+    @abstractmethod
+    def place(self, row: int) -> str:
+        """Name the file and the line or row of the block's `row`, counted from 0."""
+
+    @abstractmethod
+    def _read(self, names: Collection[str], numeric: Collection[str]) -> Cells:
+        """The file's own columns, by their exact names. At least one column, whatever is asked for."""
+
+    def read(self, names: Collection[str], numeric: Collection[str] = ()) -> Cells:
+        """Columns of the file or of its folders. Text stays as written, but that of `numeric` may come as floats."""
+        found = {name: self._find(name) for name in names}
+        own = [name for name in dict.fromkeys(found.values()) if name not in self._partitions]
+        cells = self._read(own, {found[name] for name in numeric})
+        rows = len(next(iter(cells.values())))
+        cells |= {name: pa.repeat(value, rows) for name, value in self._partitions.items()}
+        return {name: cells[found[name]] for name in names}
+
+    def sample(self, rows: int) -> Cells:
+        """The first rows of each named column."""
+        return {name: cells[:rows] for name, cells in self.read([*filter(None, self.names), *self._partitions]).items()}
+
+    def kept(self, names: Collection[str]) -> Cells:
+        """Columns to copy beside the scores, in types that are the same throughout the file."""
+        return self.read(names)
+
+    def has(self, name: str) -> bool:
+        return bool(matching_names(name, [*self.names, *self._partitions]))
+
+    def lacking(self, name: str) -> UserError:
+        return no_such_column(self.header_place, name, self.names)
+
+    @property
+    def header_place(self) -> str:
+        return str(self.path)
+
+    @cached_property
+    def _partitions(self) -> dict[str, str]:
+        return {name: value for name, value in partitions(self.path).items() if name not in self.names}
+
+    def _find(self, name: str) -> str:
+        match matching_names(name, [*self.names, *self._partitions]):
+            case [found]:
+                return found
+            case []:
+                if self.lists_all_names:
+                    raise self.lacking(name)
+                return name
+        raise UserError(f"{self.header_place}: the header names column {name} twice")
+
+
+class LineBlock(Block):
+    """A block of a text file, with a row on each line."""
+
+    def __init__(self, source: TextBlock) -> None:
+        self.source, self.path, self.stored_bytes = source, source.path, source.stored_bytes
+
+    def place(self, row: int) -> str:
+        return self.source.place(row)
+
+
+def matching_names(name: str, names: Sequence[str]) -> list[str]:
+    """Case counts only where it has to."""
+    return [name] * names.count(name) or [other for other in names if other.casefold() == name.strip().casefold()]
+
+
+def no_such_column(place: str, name: str, names: Sequence[str]) -> UserError:
+    listed = ", ".join(other[:40] for other in names[:50]) + (", ..." if len(names) > 50 else "")
+    return UserError(f"{place}: there is no column {name}; the columns are {listed}")
+
+
+def check_column_count(count: int, place: str) -> None:
+    if count > MAX_COLUMNS:
+        raise UserError(f"{place}: {count:,} columns are more than the limit of {MAX_COLUMNS:,}")

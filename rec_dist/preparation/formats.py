@@ -1,0 +1,167 @@
+"""The formats that can be prepared: the settings of each, and the fields that it has."""
+
+import re
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from typing import Any, NamedTuple
+
+from rec_dist.core.errors import UserError
+from rec_dist.core.progress import Message, Progress, Report
+from rec_dist.core.schema import LABEL, WEIGHT, Field, Source
+from rec_dist.preparation.blocks import check_column_count
+from rec_dist.preparation.criteo import CATEGORICAL, NUMERIC
+from rec_dist.preparation.files import RawFiles
+from rec_dist.preparation.roles import ColumnSample, Role, Survey
+from rec_dist.preparation.settings import AvazuSettings, CriteoSettings, DenseSettings, PrepareSettings, TableSettings
+from rec_dist.preparation.sparse import LIBSVM_COLUMN, SparseBlock, libffm_column, read_sparse
+from rec_dist.preparation.threads import map_in_threads
+
+
+class Plan(NamedTuple):
+    source: Source
+    fields: list[Field]  # in their final order; those that depend on the training rows get their sizes later
+
+
+class Format(NamedTuple):
+    settings: type[PrepareSettings]
+    plan: Callable[[RawFiles, Any, Report], Plan]
+
+
+def _plan_criteo(files: RawFiles, settings: CriteoSettings, report: Report) -> Plan:
+    tokens = {"missing": "zero_vector"} if settings.protocol == "autoint" else {}
+    numbers = {"missing": "as_zero"} if settings.protocol == "bars" else {}
+    fields = [_category(name, settings, **tokens) for name in CATEGORICAL]
+    fields += [field for name in NUMERIC for field in _number(name, settings, **numbers)]
+    return Plan(Source(format="criteo"), _in_order(fields, settings))
+
+
+def _plan_libsvm(files: RawFiles, settings: PrepareSettings, report: Report) -> Plan:
+    return Plan(Source(format="libsvm"), [_category(LIBSVM_COLUMN, settings, multi=True, valued=True)])
+
+
+def _plan_libffm(files: RawFiles, settings: PrepareSettings, report: Report) -> Plan:
+    files.refuse_pipes()
+    numbers: set[int] = set()
+    done, total = 0, files.stored_bytes
+
+    def fields_of(block: SparseBlock) -> tuple[set[int], int]:
+        return block.field_numbers(), block.stored_bytes
+
+    # A field may first occur on the last line.
+    for found, size in map_in_threads(fields_of, (block for path in files.paths for block in read_sparse(path, True))):
+        numbers, done = numbers | found, done + size
+        report(Progress("finding fields", done, total))
+    fields = [_category(libffm_column(number), settings, multi=True, valued=True) for number in sorted(numbers)]
+    return Plan(Source(format="libffm"), fields)
+
+
+def _plan_avazu(files: RawFiles, settings: AvazuSettings, report: Report) -> Plan:
+    roles = {"ignore": ("id", *settings.ignore), "dates": () if "hour" in settings.ignore else ("hour",)}
+    named = {name.casefold() for name in (*settings.categorical, *settings.numeric, *settings.multi)}
+    roles = {role: tuple(name for name in names if name not in named) for role, names in roles.items()}
+    categorical = (*settings.categorical, "*")
+    return _plan_table(files, settings.model_copy(update=roles | {"categorical": categorical}), report)
+
+
+def _plan_table(files: RawFiles, settings: TableSettings, report: Report) -> Plan:
+    survey = Survey(files)
+    label = survey.find(settings.label)
+    weight, time = (name and survey.find(name) for name in (settings.weight, settings.time))
+    if label in (weight, time):
+        raise UserError(f"column {label} cannot be both the label and the weight or time")
+    roles = survey.roles(settings, [label, *filter(None, [weight])])
+    numeric_time = bool(time and survey.columns[time].is_numbers and not settings.date_format)
+    if time in roles and roles[time].reason:
+        # As an id or a quantity, each held-out time would be one that training never saw.
+        roles[time] = Role("ignore", "numbers that only order the rows") if numeric_time else Role("dates")
+    _report_inferred(roles, report)
+    fields = [f for name, role in roles.items() for f in _fields(name, role.name, survey.columns[name], settings)]
+    check_column_count(len(fields), str(files.paths[0]))
+    fields = _with_free_names(_in_order(fields, settings))
+    spelling: dict[str, Any] = {"date_format": settings.date_format, "decimal": settings.decimal}
+    source = Source(format="table", label=label, weight=weight, time=time, numeric_time=numeric_time, **spelling)
+    return Plan(source, _sharing(fields, [[survey.find(name) for name in group] for group in settings.share]))
+
+
+FORMATS = {
+    "table": Format(TableSettings, _plan_table),
+    "criteo": Format(CriteoSettings, _plan_criteo),
+    "avazu": Format(AvazuSettings, _plan_avazu),
+    "libffm": Format(PrepareSettings, _plan_libffm),
+    "libsvm": Format(PrepareSettings, _plan_libsvm),
+}
+
+
+def _category(name: str, settings: PrepareSettings, **details: Any) -> Field:
+    buckets = settings.hash_buckets
+    return Field(name=name, kind="category", hashed=buckets is not None, size=(buckets or 0) + 1, **details)
+
+
+def _number(name: str, settings: DenseSettings, **details: Any) -> Iterator[Field]:
+    if (kind := settings.dense) != "drop":
+        details = {"missing": "own_id" if kind == "bucket" else "as_zero"} | details
+        yield Field(name=name, kind=kind, size=int(kind == "vector"), transform=settings.dense_transform, **details)
+
+
+def _in_order(fields: list[Field], settings: DenseSettings) -> list[Field]:
+    return sorted(fields, key=lambda field: (field.kind == "category") == (settings.dense_position == "first"))
+
+
+def _fields(column: str, role: str, sample: ColumnSample, settings: TableSettings) -> Iterator[Field]:
+    if role == "categorical":
+        yield _category(column, settings)
+    elif role == "multi":
+        yield _category(column, settings, multi=True, separator=settings.separator or _separator(column, sample))
+    elif role == "dates":
+        for part in ("hour", "weekday"):
+            yield Field(name=f"{column}.{part}", kind="category", column=column, part=part)
+    elif role == "numeric" and sample.list_lengths:
+        for position in range(max(sample.list_lengths)):
+            yield from _number(f"{column}.{position}", settings, column=column, part=position)
+    elif role == "numeric":
+        yield from _number(column, settings)
+
+
+def _separator(column: str, sample: ColumnSample) -> str | None:
+    if sample.list_lengths:
+        return None
+    marks = [mark for mark in "|^,;" if sample.any(re.escape(mark))] or [" "] * sample.any(" ")
+    if len(marks) != 1:
+        raise UserError(f"column {column}: say what parts its ids with --separator, or name it with --categorical")
+    return marks[0]
+
+
+def _with_free_names(fields: list[Field]) -> list[Field]:
+    """Rename the fields that a shard, or a file system that ignores case, could not tell apart."""
+    taken, renamed = {LABEL, WEIGHT}, []
+    for field in fields:
+        names = (field.name if number == 1 else f"{field.name}_{number}" for number in count(1))
+        name = next(name for name in names if name.casefold() not in taken)
+        taken.add(name.casefold())
+        renamed.append(field.model_copy(update={"name": name, "column": field.raw_column}))
+    return renamed
+
+
+def _sharing(fields: list[Field], groups: Sequence[Sequence[str]]) -> list[Field]:
+    """The first field of each group owns the table."""
+    categories = {field.raw_column: field for field in fields if field.kind == "category" and field.part is None}
+    owners: dict[str, str] = {}
+    for group in groups:
+        for column in group:
+            if column not in categories or categories[column].name in owners:
+                raise UserError(f"--share: column {column} must be categorical or multi, and in one group only")
+        names = [field.name for column, field in categories.items() if column in group]
+        owners |= dict.fromkeys(names, names[0])
+    shared = {name: owner for name, owner in owners.items() if name != owner}
+    return [field.model_copy(update={"shares": shared.get(field.name)}) for field in fields]
+
+
+def _report_inferred(roles: dict[str, Role], report: Report) -> None:
+    lines = []
+    for role in sorted({role for role in roles.values() if role.reason}):
+        columns = ", ".join(column for column in roles if roles[column] == role)
+        lines.append(f"  {role.name} ({role.reason}):")
+        lines += [f"    {line}" for line in textwrap.wrap(columns, 96, break_on_hyphens=False)]
+    if lines:
+        report(Message("\n".join(["inferred from the first rows; check these roles:", *lines])))

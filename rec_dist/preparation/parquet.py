@@ -1,0 +1,85 @@
+"""Parquet files, those of Petastorm's stores included. Their pickled schema is never looked at."""
+
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile, ZipFile
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from rec_dist.core.errors import UserError
+from rec_dist.preparation.blocks import Block, Cells, check_column_count, matching_names
+
+BLOCK_VALUES = 1 << 21
+_NPY, _NPZ = b"\x93NUMPY", b"PK\x03\x04"
+_MAX_ARRAY_BYTES = 16 << 20
+
+
+def read_parquet(path: Path, wanted: Collection[str] | None) -> Iterator["ParquetBlock"]:
+    """Blocks of the `wanted` columns, or of all."""
+    first_row = 0
+    try:
+        with pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True) as file:
+            names, total = file.schema_arrow.names, file.metadata.num_rows
+            check_column_count(len(names), str(path))
+            if not total:
+                return
+            columns = list(dict.fromkeys(found for name in wanted or names for found in matching_names(name, names)))
+            group = file.metadata.row_group(0)
+            values = sum(group.column(n).num_values for n in range(group.num_columns))
+            rows = max(1, BLOCK_VALUES * group.num_rows // values) if values else 1024
+            for batch in file.iter_batches(rows, columns=columns or names[:1]):
+                yield ParquetBlock(path, names, batch, first_row, path.stat().st_size * batch.num_rows // total)
+                first_row += batch.num_rows
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise UserError(f"{path}, row {first_row + 1} or later: not Parquet, or damaged ({error})") from None
+
+
+class ParquetBlock(Block):
+    def __init__(self, path: Path, names: Sequence[str], batch: pa.RecordBatch, first_row: int, size: int) -> None:
+        self.path, self.names, self.stored_bytes = path, names, size
+        self._batch, self._first_row = batch, first_row
+
+    def place(self, row: int) -> str:
+        return f"{self.path}, row {self._first_row + row + 1}"
+
+    def _read(self, names: Collection[str], numeric: Collection[str]) -> Cells:
+        return {name: self._column(name) for name in names} or {"": pa.nulls(self._batch.num_rows)}
+
+    def _column(self, name: str) -> pa.Array:
+        cells = self._batch[name]
+        if pa.types.is_dictionary(cells.type):
+            cells = cells.dictionary_decode()
+        if cells.type in (pa.string(), pa.large_string()):  # Arrow trusts a Parquet file's text to be UTF-8
+            try:
+                cells.validate(full=True)
+            except pa.ArrowInvalid:
+                return cells.cast(pa.binary())
+        if cells.type in (pa.binary(), pa.large_binary()) and cells.null_count < len(cells):
+            is_array = cells.drop_null()[0].as_py().startswith((_NPY, _NPZ))
+            return self._arrays(name, cells) if is_array else cells
+        return cells
+
+    def _arrays(self, name: str, cells: pa.Array) -> pa.Array:
+        """Petastorm stores each cell of an array field as a NumPy file."""
+        arrays = []
+        try:
+            for cell in cells.to_pylist():
+                arrays.append(None if cell is None else _load_array(cell))
+            kind = next((array.dtype for array in arrays if array is not None and len(array)), np.int64)
+            return pa.array(arrays, pa.list_(pa.from_numpy_dtype(kind)))
+        except (ValueError, EOFError, LookupError, MemoryError, BadZipFile, zlib.error, pa.ArrowException) as error:
+            place = self.place(min(len(arrays), len(cells) - 1))
+            raise UserError(f"{place}, column {name}: not an array of numbers or text ({error})") from None
+
+
+def _load_array(content: bytes) -> NDArray[Any]:
+    if content.startswith(_NPZ):
+        with ZipFile(BytesIO(content)) as archive, archive.open(archive.infolist()[0]) as member:
+            content = member.read(_MAX_ARRAY_BYTES)
+    return np.lib.format.read_array(BytesIO(content), allow_pickle=False).ravel()

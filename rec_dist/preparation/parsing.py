@@ -1,0 +1,132 @@
+"""Raw files of any format to checked values, field by field, for preparing and scoring alike."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rec_dist.core.errors import UserError
+from rec_dist.core.schema import LABEL, WEIGHT, Field, Source
+from rec_dist.data.shards import Columns
+from rec_dist.preparation import cells
+from rec_dist.preparation.blocks import Block, Cells
+from rec_dist.preparation.criteo import criteo_names
+from rec_dist.preparation.dates import as_times, date_part
+from rec_dist.preparation.delimited import names_from_header, read_delimited
+from rec_dist.preparation.files import RawFiles
+from rec_dist.preparation.json_lines import read_json_lines
+from rec_dist.preparation.parquet import read_parquet
+from rec_dist.preparation.sparse import read_sparse
+
+_SPARSE_FORMATS = ("libffm", "libsvm")
+_DECIMAL_MARKS = {"point": ".", "comma": ","}
+
+Convert = Callable[..., Any]
+"""Takes a column's name, a function of its cells and that function's other arguments."""
+
+
+def read_blocks(files: RawFiles, source: Source, wanted: Collection[str] | None) -> Iterator[Block]:
+    """All rows in order, in blocks that can be read side by side. `wanted` is None for all columns."""
+    unmet, block = list(wanted or ()), None
+    for name, paths in files.named:
+        block = None
+        for block in (block for path in paths for block in _read_file(path, source, wanted)):
+            unmet = [column for column in unmet if not block.has(column)]
+            yield block
+        if block is None:
+            raise UserError(f"{name}, line 1: the file has no rows" if paths == (name,) else f"{name} has no rows")
+    if unmet and block:  # JSON may leave a key out of a row, but not out of all
+        raise block.lacking(unmet[0])
+
+
+def _read_file(path: Path, source: Source, wanted: Collection[str] | None) -> Iterator[Block]:
+    if source.format in _SPARSE_FORMATS:
+        return read_sparse(path, source.format == "libffm", len(wanted or ()))
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in (".parquet", ".parq", ".pq"):
+        return read_parquet(path, wanted)
+    if suffix in (".jsonl", ".ndjson", ".json"):
+        return read_json_lines(path, len(wanted or ()))
+    if source.format == "criteo":
+        return read_delimited(path, partial(criteo_names, labelled=LABEL in (wanted or ())))
+    return read_delimited(path, names_from_header)
+
+
+@dataclass(frozen=True)
+class Rows:
+    features: Cells  # by field: tokens, numbers, or lists of either
+    targets: Columns  # labels and weights, if they are wanted
+    times: cells.Floats | None
+
+    def __len__(self) -> int:
+        return len(next(iter(self.features.values())))
+
+
+class Parser:
+    def __init__(self, source: Source, fields: Sequence[Field], labelled: bool, timed: bool = False) -> None:
+        self._source, self._fields, self._labelled = source, fields, labelled
+        self._time = source.time if timed else None
+        others = [*([source.label, source.weight] if labelled else []), self._time]
+        columns = [field.raw_column for field in fields] + [field.values_column for field in fields if field.valued]
+        self._wanted = list(dict.fromkeys([*filter(None, others), *columns]))
+        self._numeric = [field.raw_column for field in fields if field.kind != "category"]
+        self._widths = {field.raw_column: field.part + 1 for field in fields if isinstance(field.part, int)}
+        self._negative_labels: dict[Path, int] = {}
+
+    def blocks(self, files: RawFiles, kept: Sequence[str] = ()) -> Iterator[Block]:
+        return read_blocks(files, self._source, [*self._wanted, *kept])
+
+    def parse(self, block: Block) -> Rows:
+        marks = _DECIMAL_MARKS.get(self._source.decimal or "", block.decimal_marks)
+        raw = block.read(self._wanted, self._numeric if marks == "." else ())
+
+        @cache  # several fields may be parts of one column
+        def convert(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+            try:
+                return function(raw[name], *arguments)
+            except cells.BadCellError as error:
+                raise UserError(f"{block.place(error.row)}, column {name}: {error}") from None
+
+        targets, features = {}, {}
+        if self._labelled:
+            targets[LABEL] = convert(self._source.label, self._labels, block.path)
+            if self._source.weight:
+                targets[WEIGHT] = convert(self._source.weight, cells.as_weights, marks)
+        for field in self._fields:
+            features[field.name] = self._feature(field, convert, marks)
+            if field.valued:
+                lengths, values = convert(field.values_column, cells.convert_entries, cells.as_present_numbers)
+                features[field.values_column] = cells.list_array(lengths, values.astype(np.float32))
+        return Rows(features, targets, convert(self._time, self._times, marks) if self._time else None)
+
+    def _feature(self, field: Field, convert: Convert, marks: str) -> pa.Array:
+        column = field.raw_column
+        if isinstance(field.part, str):
+            return date_part(convert(column, as_times, self._source.date_format), field.part)
+        if field.part is not None:
+            return pa.array(convert(column, cells.as_number_arrays, self._widths[column])[:, field.part])
+        if field.multi:
+            return convert(column, cells.as_token_lists, field.separator)
+        if field.kind == "category":
+            return convert(column, cells.as_tokens)
+        return pa.array(convert(column, cells.as_numbers, marks))
+
+    def _labels(self, column: pa.Array, path: Path) -> NDArray[np.int32]:
+        if self._source.format in _SPARSE_FORMATS:
+            return (cells.as_present_numbers(column) > 0).astype(np.int32)
+        labels = cells.as_labels(column)
+        if len(negatives := labels[labels < 1]):
+            usual = self._negative_labels.setdefault(path, negatives[0])
+            cells.refuse((labels < 1) & (labels != usual), column, "found {}, but labels are 0/1 or -1/1, not both")
+        return np.maximum(labels, 0)
+
+    def _times(self, column: pa.Array, marks: str) -> cells.Floats:
+        source = self._source
+        times = cells.as_numbers(column, marks) if source.numeric_time else as_times(column, source.date_format)
+        cells.refuse(np.isnan(times), column, "a split by time needs each row's time, found {}")
+        return times

@@ -1,0 +1,148 @@
+"""What each column of a table is: as the user names it, or as its first rows suggest."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rec_dist.core.errors import UserError
+from rec_dist.core.schema import Source
+from rec_dist.preparation.blocks import check_column_count, matching_names, no_such_column
+from rec_dist.preparation.cells import MISSING_NUMBERS, BadCellError, as_text, is_list, list_lengths
+from rec_dist.preparation.dates import LOOKS_LIKE_A_DATE
+from rec_dist.preparation.files import RawFiles, partitions
+from rec_dist.preparation.parsing import read_blocks
+from rec_dist.preparation.settings import TableSettings
+
+SAMPLE_ROWS = 10_000
+_SAMPLE_CELLS = 1 << 23
+_ROLES = ("categorical", "numeric", "multi", "dates", "ignore")
+_ROW_NUMBERS = re.compile(r"Unnamed: \d+|__index_level_\d+__")  # as pandas names them
+# Numbers with commas count too, so that they are read or refused as numbers and not taken for words.
+_NUMBER = r"^[+-]?((\d+|\d{1,3}(,\d{3})+)[.,]?\d*|\d{1,3}(\.\d{3})+,\d+|\.\d+|(?i:inf|infinity))([eE][+-]?\d+)?$"
+_FRACTION = r"[.,]\d*[1-9]\d*$|[eE]-"
+
+
+class Role(NamedTuple):
+    name: str
+    reason: str | None = None  # why it was inferred
+
+
+@dataclass
+class ColumnSample:
+    """A column's first values as text, so that what follows from them does not depend on the format."""
+
+    texts: list[pa.Array] = field(default_factory=list)
+    list_lengths: set[int] = field(default_factory=set)
+    readable: bool = True
+
+    def add(self, cells: pa.Array) -> None:
+        if is_list(cells):
+            self.list_lengths |= set(list_lengths(cells).tolist())
+            cells = cells.flatten()
+        try:
+            text = pc.ascii_trim(as_text(cells).unique(), " ")
+            self.texts.append(text.filter(pc.invert(pc.is_in(text, pa.array(MISSING_NUMBERS)))))
+        except BadCellError:
+            self.readable = False
+
+    def any(self, pattern: str) -> bool:
+        return any(pc.any(pc.match_substring_regex(text, pattern)).as_py() for text in self.texts)
+
+    def all(self, pattern: str) -> bool:
+        matches = (pc.all(pc.match_substring_regex(text, pattern), min_count=0).as_py() for text in self.texts)
+        return all(matches) and any(map(len, self.texts))
+
+    @property
+    def is_numbers(self) -> bool:
+        return self.all(_NUMBER)
+
+    def infer(self, separator: str | None) -> Role:
+        if not self.readable:
+            return Role("ignore", "nested or binary")
+        if self.list_lengths:
+            is_array = self.is_numbers and self.any(_FRACTION)
+            return Role("numeric", "arrays with fractions") if is_array else Role("multi", "lists")
+        if self.all(LOOKS_LIKE_A_DATE):
+            return Role("dates", "used as an hour and a weekday")
+        if self.any(re.escape(separator) if separator else r"[|^]") or self.all(r"^\[.*\]$"):
+            return Role("multi", "text with a separator")
+        if not self.is_numbers:
+            return Role("categorical", "text")
+        if self.any(_FRACTION):
+            return Role("numeric", "numbers with fractions")
+        return Role("categorical", "whole numbers, taken for ids; name any quantities with --numeric")
+
+
+class Survey:
+    """The first rows of a table, however many files they lie in."""
+
+    def __init__(self, files: RawFiles) -> None:
+        files.refuse_pipes()
+        self.columns: dict[str, ColumnSample] = {}
+        rows, self._place = 0, ""
+        for block in read_blocks(files, Source(format="table"), None):
+            self._place = self._place or block.header_place
+            limit = min(SAMPLE_ROWS, _SAMPLE_CELLS // max(1, len(block.names)))
+            sample = block.sample(max(0, limit - rows))
+            for name, cells in sample.items():
+                self.columns.setdefault(name, ColumnSample()).add(cells)
+            check_column_count(len(self.columns), block.header_place)
+            if (rows := rows + max(map(len, sample.values()), default=limit)) >= limit:
+                break
+        folders = [partitions(path) for path in files.paths]
+        self._constant = {name for name, value in folders[0].items() if all(f.get(name) == value for f in folders)}
+        self._constant -= set(block.names)
+
+    def find(self, name: str) -> str:
+        """The column's name as the file spells it."""
+        match matching_names(name, list(self.columns)):
+            case [found]:
+                return found
+            case []:
+                raise no_such_column(self._place, name, list(self.columns))
+        raise UserError(f"{self._place}: several columns are named {name}, in different case")
+
+    def roles(self, settings: TableSettings, targets: list[str]) -> dict[str, Role]:
+        """Each column's role, in the file's order. `targets` are the label and the weight."""
+        named: dict[str, str] = {}
+        for column, role in self._named(settings):
+            if column in targets or named.setdefault(column, role) != role:
+                other = named.get(column, "the label or weight")
+                raise UserError(f"column {column} cannot be both {other} and --{role}")
+        patterned = dict(reversed(list(self._patterned(settings))))
+        roles = {}
+        for column, sample in self.columns.items():
+            if column in named:
+                roles[column] = Role(named[column])
+            elif column in targets:
+                continue
+            elif _ROW_NUMBERS.fullmatch(column):
+                roles[column] = Role("ignore", "row numbers")
+            elif column in self._constant:
+                roles[column] = Role("ignore", "a folder that all files are in")
+            elif column in patterned:
+                roles[column] = Role(patterned[column])
+            else:
+                roles[column] = sample.infer(settings.separator)
+        return roles
+
+    def _named(self, settings: TableSettings) -> Iterator[tuple[str, str]]:
+        for role in _ROLES:
+            yield from ((self.find(name), role) for name in getattr(settings, role) if not self._matches(name))
+
+    def _patterned(self, settings: TableSettings) -> Iterator[tuple[str, str]]:
+        """The longest pattern first, so that * takes only what is left."""
+        patterns = sorted(
+            ((name, role) for role in _ROLES for name in getattr(settings, role)), key=lambda p: -len(p[0])
+        )
+        return ((column, role) for pattern, role in patterns for column in self._matches(pattern))
+
+    def _matches(self, pattern: str) -> list[str]:
+        if pattern in self.columns or "*" not in pattern:
+            return []
+        return [column for column in self.columns if fnmatchcase(column.casefold(), pattern.strip().casefold())]
