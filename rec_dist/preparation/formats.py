@@ -115,10 +115,10 @@ def _fields(column: str, role: str, sample: ColumnSample, settings: TableSetting
         yield _category(column, settings, multi=True, separator=settings.separator or _separator(column, sample))
     elif role == "dates":
         for part in ("hour", "weekday"):
-            yield Field(name=f"{column}.{part}", kind="category", column=column, part=part)
+            yield Field(name=f"{column}_{part}", kind="category", column=column, part=part)
     elif role == "numeric" and sample.list_lengths:
         for position in range(max(sample.list_lengths)):
-            yield from _number(f"{column}.{position}", settings, column=column, part=position)
+            yield from _number(f"{column}_{position}", settings, column=column, part=position)
     elif role == "numeric":
         yield from _number(column, settings)
 
@@ -134,13 +134,13 @@ def _separator(column: str, sample: ColumnSample) -> str | None:
 
 def _with_free_names(fields: list[Field]) -> list[Field]:
     """Rename the fields that a shard, or a file system that ignores case, could not tell apart."""
-    taken, renamed = {LABEL, WEIGHT}, []
-    for field in fields:
+    taken, renamed = {LABEL, WEIGHT}, {}
+    for field in sorted(fields, key=lambda field: field.part is not None):  # whole columns choose first
         names = (field.name if number == 1 else f"{field.name}_{number}" for number in count(1))
         name = next(name for name in names if name.casefold() not in taken)
         taken.add(name.casefold())
-        renamed.append(field.model_copy(update={"name": name, "column": field.raw_column}))
-    return renamed
+        renamed[field] = field.model_copy(update={"name": name, "column": field.raw_column})
+    return [renamed[field] for field in fields]
 
 
 def _sharing(fields: list[Field], groups: Sequence[Sequence[str]]) -> list[Field]:

@@ -1,5 +1,6 @@
 """Shuffling more rows than fit in memory."""
 
+from itertools import pairwise
 from pathlib import Path
 from threading import Lock
 
@@ -17,7 +18,7 @@ class Bucket:
     def __init__(self, records: Words, entries: Words, lists: int) -> None:
         self._records, self._entries = records, entries
         self._lengths = slice(records.shape[1] - 1 - lists, -1)
-        self._starts = _starts(records[:, self._lengths].sum(1))
+        self._starts = _bounds(records[:, self._lengths].sum(1))
         self._order = np.empty(len(records), np.int64)
         self._order[records[:, -1] >> 2] = np.arange(len(records))
         self._splits = records[self._order, -1] & 3
@@ -29,8 +30,9 @@ class Bucket:
     def take(self, rows: Positions) -> Packed:
         cells = np.ascontiguousarray(self._records.take(rows, axis=0).T)
         lengths = cells[self._lengths]
-        starts = self._starts[rows] + lengths.cumsum(0) - lengths
-        return Packed(cells[:-1], _gather_runs(self._entries, starts.ravel(), lengths.ravel()))
+        entries = np.empty(lengths.sum(), np.int32)
+        _copy_entries(self._entries, self._starts[rows], entries, lengths, False)
+        return Packed(cells[:-1], entries)
 
 
 class Shuffler:
@@ -51,15 +53,13 @@ class Shuffler:
         records = np.empty((len(order), self._columns + 1), np.int32)
         records[:, :-1], records[:, -1] = packed.cells.take(order, axis=1).T, (within << 2 | splits)[order]
         lengths = packed.cells[self._columns - self._lists :]
-        starts = _starts(lengths.ravel()).reshape(lengths.shape).T[order]
-        lengths = records[:, self._columns - self._lists : -1]
-        counts = np.bincount(buckets, minlength=self.buckets)
-        ends = np.cumsum(counts)
-        for bucket in np.flatnonzero(counts).tolist():
-            rows = slice(ends[bucket] - counts[bucket], ends[bucket])
-            entries = _gather_runs(packed.entries, starts[rows].ravel(), lengths[rows].ravel())
+        bounds, starts, entries = _bounds(lengths.sum(0)[order]), np.empty_like(order), np.empty_like(packed.entries)
+        starts[order] = bounds[:-1]
+        _copy_entries(entries, starts, packed.entries, lengths, True)
+        for bucket, (first, last) in enumerate(pairwise(_bounds(np.bincount(buckets)))):
+            parts = (records[first:last], entries[bounds[first] : bounds[last]]) if first < last else ()
             with self._locks[bucket]:
-                for path, words in zip(self._paths(bucket), (records[rows], entries), strict=False):
+                for path, words in zip(self._paths(bucket), parts, strict=False):
                     with path.open("ab") as file:
                         file.write(words.data)
 
@@ -74,15 +74,20 @@ class Shuffler:
         return [self._folder / f"{bucket}.{kind}" for kind in ("records", "entries")[: 1 + bool(self._lists)]]
 
 
-def _starts(lengths: NDArray[np.integer]) -> Positions:
-    return np.cumsum(lengths, dtype=np.int64) - lengths
+def _bounds(lengths: NDArray[np.integer]) -> Positions:
+    return np.concatenate([[0], np.cumsum(lengths)])
 
 
 @njit(nogil=True, cache=True)
-def _gather_runs(words: Words, starts: Positions, lengths: Words) -> Words:
-    gathered, at = np.empty(lengths.sum(), np.int32), 0
-    for run in range(len(starts)):
-        for offset in range(lengths[run]):
-            gathered[at + offset] = words[starts[run] + offset]
-        at += lengths[run]
-    return gathered
+def _copy_entries(by_row: Words, row_starts: Positions, by_column: Words, lengths: Words, to_rows: bool) -> None:
+    """Copy lists of `lengths` [columns, rows] from one order to the other."""
+    cursors = np.cumsum(lengths.sum(1)) - lengths.sum(1)
+    for row, at in enumerate(row_starts):
+        for column, cursor in enumerate(cursors):
+            length = lengths[column, row]
+            for offset in range(length):
+                if to_rows:
+                    by_row[at + offset] = by_column[cursor + offset]
+                else:
+                    by_column[cursor + offset] = by_row[at + offset]
+            at, cursors[column] = at + length, cursor + length

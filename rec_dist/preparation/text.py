@@ -82,8 +82,12 @@ def _check_line_lengths(text: bytes, path: Path, first_line: int) -> None:
 def _tidy(text: bytes) -> bytes:
     """Drop a byte-order mark, and empty the lines that hold only spaces."""
     text = text.removeprefix(BOM_UTF8)
-    indented = b" " in text and (text.startswith(b" ") or b"\n " in text)
-    return re.sub(rb"(?m)^ +(?=\r?$)", b"", text) if indented else text
+    return re.sub(rb"(?m)^ +(?=\r?$)", b"", text) if b" " in text and _has_indented_line(text) else text
+
+
+def _has_indented_line(text: bytes) -> bool:
+    characters = np.frombuffer(b"\n" + text, np.uint8)
+    return bool((characters[np.flatnonzero(characters[:-1] == ord("\n")) + 1] == ord(" ")).any())
 
 
 def _line_count(text: bytes) -> int:
