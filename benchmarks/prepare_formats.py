@@ -1,4 +1,4 @@
-"""Time `prepare` on the same synthetic Criteo rows in each format: python benchmarks/prepare_formats.py FOLDER [ROWS]"""
+"""Time `prepare` on the same synthetic rows in each format: python benchmarks/prepare_formats.py FOLDER [ROWS]"""
 
 import os
 import subprocess

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import pyarrow.parquet as pq
 import pytest
 
 from rec_dist.diagnosis import find_misfits
@@ -71,17 +72,22 @@ def test_the_command_line_loads_nothing_heavy():
 
 
 @pytest.mark.parametrize(
-    ("name", "rows", "clicks"),
+    ("command", "rows", "clicks"),
     [
-        ("criteo/train.txt.gz", 25_413, 0.236),
-        ("criteo/with_header.csv", 200, 0.245),
-        ("criteo_1tb/day_0.gz", 10_000, 0.027),
+        ("criteo criteo/train.txt.gz", 25_413, 0.236),
+        ("criteo criteo/with_header.csv", 200, 0.245),
+        ("criteo criteo_1tb/day_0.gz", 10_000, 0.027),
+        ("libffm libffm", 400, 0.235),
+        ("table open_bandit --label click --time timestamp", 10_000, 0.007),
+        ("table taobao_ad --label clk --share adgroup_id,click_sequence", 100, 0.04),
     ],
 )
-def test_real_files_prepare_train_and_predict(cli, real, tmp_path, name, rows, clicks):
-    summary = json.loads(cli("prepare", "criteo", real / name, "--out", tmp_path / "data", "--json")[1])
+def test_real_files_prepare_train_and_predict(cli, real, tmp_path, command, rows, clicks):
+    kind, name, *flags = command.split()
+    summary = json.loads(cli("prepare", kind, real / name, *flags, "--out", tmp_path / "data", "--json")[1])
     assert (summary["rows"], summary["click_rate"]) == (rows, pytest.approx(clicks, abs=0.001))
     assert cli("train", tmp_path / "data", "--model", "fm", "--out", tmp_path / "run", "--set", "epochs=1")[0] == 0
-    assert cli("predict", tmp_path / "run", real / name, "--out", tmp_path / "scores.parquet")[1].endswith(
-        f"{rows:,} scores\n"
-    )
+    assert cli("predict", tmp_path / "run", real / name, "--out", tmp_path / "scores.parquet")[0] == 0
+    scores = pq.read_table(tmp_path / "scores.parquet")["score"].to_numpy()
+    assert (len(scores), scores.mean()) == (rows, pytest.approx(clicks, rel=0.6))
+    assert 0 < scores.min() < scores.max() < 1

@@ -2,19 +2,23 @@ import csv
 import json
 import shutil
 from dataclasses import asdict
+from datetime import datetime
 from functools import partial
 
 import formulas
+import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 import torch
 from samples import line, read_split, stored_state
 from sklearn.metrics import log_loss, roc_auc_score
+from tables import click_log, save, sparse_lines, without
 
 from rec_dist import UserError, evaluate, predict, prepare, train
 from rec_dist.engine import tensor_files
 from rec_dist.engine.runs import Run
 from rec_dist.preparation import text
+from rec_dist.preparation.criteo import CATEGORICAL, COLUMNS
 from rec_dist.serving.scoring import evaluate_split, scoring_job
 
 
@@ -145,3 +149,78 @@ def test_a_damaged_or_newer_run_is_refused(run, tmp_path, pattern, change, messa
         path.write_bytes(change(path.read_bytes()))
     with pytest.raises(UserError, match=message):
         evaluate(tmp_path / "run")
+
+
+def scores_of(run, raw, out, **options):
+    predict(run, raw, out, overwrite=True, **options)
+    return pq.read_table(out)["score"].to_pylist()
+
+
+@pytest.fixture(scope="module")
+def table_run(tmp_path_factory):
+    """A run with every kind of column, prepared from CSV. The folder also holds its test rows, as test.csv."""
+    folder, rows = tmp_path_factory.mktemp("table"), click_log(400)
+    files = {"test": save(folder / "test.csv", rows[300:]), "share": "item,history", "weight": "serial"}
+    prepare("table", save(folder / "train.csv", rows[:300]), folder / "data", **files)
+    train(folder / "data", "fm", folder / "run", epochs=1)
+    return folder / "run"
+
+
+def test_raw_rows_score_as_prepared_ones_do(table_run, tmp_path):
+    rows, raw = click_log(400)[300:], table_run.parent / "test.csv"
+    scores = scores_of(table_run, raw, tmp_path / "out.parquet")
+    labels, weights = ([row[name] for row in rows] for name in ("label", "serial"))
+    expected = [metric(labels, scores, sample_weight=weights) for metric in (roc_auc_score, log_loss)]
+    for metrics in (evaluate(table_run), evaluate(table_run, data=raw)):
+        assert [metrics.auc, metrics.logloss] == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("name", ["in.parquet", "in.jsonl.gz", "in.csv"])
+def test_every_format_scores_alike(table_run, tmp_path, name):
+    rows = without(click_log(400)[300:], "label", "serial")
+    rows = [{"extra": n} | {key.upper(): row[key] for key in reversed(row)} for n, row in enumerate(rows)]
+    save(tmp_path / "rows" / f"0{name}", rows[:40])
+    save(tmp_path / "rows" / f"1{name}", rows[40:])
+    expected = scores_of(table_run, table_run.parent / "test.csv", tmp_path / "a.parquet")
+    found = scores_of(table_run, tmp_path / "rows", tmp_path / "b.parquet", keep=["extra", "user"])
+    assert found == pytest.approx(expected, abs=1e-7)
+    kept = pq.read_table(tmp_path / "b.parquet").to_pydict()
+    assert [str(user or "") for user in kept["user"]] == [str(row["USER"] or "") for row in rows]
+    assert kept["extra"] == [n if name == "in.parquet" else str(n) for n in range(100)]
+    with pytest.raises(UserError, match="no column item"):
+        predict(table_run, save(tmp_path / name, without(rows, "ITEM")), tmp_path / "c.csv")
+    with pytest.raises(UserError, match="no column label"):
+        evaluate(table_run, data=tmp_path / "rows")
+
+
+def test_kept_lists_and_dates_are_text_in_csv(table_run, tmp_path):
+    rows = click_log(20)
+    predict(table_run, save(tmp_path / "in.parquet", rows), tmp_path / "out.csv", keep=["history", "when"])
+    kept = [(json.loads(row["history"]), datetime.fromisoformat(row["when"])) for row in read_csv(tmp_path / "out.csv")]
+    assert kept == [(row["history"], row["when"]) for row in rows]
+
+
+def test_criteo_rows_score_alike_from_parquet(raw, run, tmp_path):
+    table = pyarrow.csv.read_csv(
+        raw,
+        pyarrow.csv.ReadOptions(column_names=COLUMNS),
+        pyarrow.csv.ParseOptions(delimiter="\t"),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(CATEGORICAL, "string")),
+    )
+    pq.write_table(table, tmp_path / "in.parquet")
+    out = tmp_path / "out.parquet"
+    assert scores_of(run, tmp_path / "in.parquet", out) == scores_of(run, raw, out)
+
+
+@pytest.mark.parametrize(("kind", "unknown"), [("libffm", " 77:1:1"), ("libsvm", "")])
+def test_sparse_rows_score_as_prepared_ones_do(tmp_path, kind, unknown):
+    lines = sparse_lines(kind)
+    unlabelled = [f"{line[2:-1]}{unknown}\n" for line in lines[150:]]
+    for name, part in {"train": lines[:150], "test": lines[150:], "new": unlabelled}.items():
+        (tmp_path / name).write_text("".join(part))
+    prepare(kind, tmp_path / "train", tmp_path / "data", test=tmp_path / "test")
+    train(tmp_path / "data", "lr", tmp_path / "run", epochs=1)
+    scores = scores_of(tmp_path / "run", tmp_path / "new", tmp_path / "out.parquet")
+    expected = log_loss([int(line[0]) for line in lines[150:]], scores)
+    for metrics in (evaluate(tmp_path / "run"), evaluate(tmp_path / "run", data=tmp_path / "test")):
+        assert metrics.logloss == pytest.approx(expected, abs=1e-5)

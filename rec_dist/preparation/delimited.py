@@ -1,6 +1,7 @@
 """CSV and its kin, parsed by Arrow. The line and column of any fault are named."""
 
 import csv
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -30,12 +31,15 @@ def names_from_header(cells: list[str], place: str) -> tuple[Sequence[str], bool
     return cells, True
 
 
-def read_delimited(path: Path, naming: Naming) -> Iterator["DelimitedBlock"]:
+def read_delimited(path: Path, naming: Naming, labelled: bool) -> Iterator["DelimitedBlock"]:
     """The file's first line tells its delimiter and columns."""
     layout = None
     for source in read_text(path):
         if layout is None:
             layout, source = _read_first_line(source, naming)
+        # Spreadsheets save an empty row as bare delimiters. Among rows to score, it is one with all values missing.
+        if labelled and (empty_row := layout.delimiter.encode() * (len(layout.names) - 1)) in source.text:
+            source = replace(source, text=re.sub(rb"(?m)^%s(?=\r?$)" % re.escape(empty_row), b"", source.text))
         if not source.is_blank:
             yield DelimitedBlock(source, layout)
 

@@ -2,9 +2,10 @@
 
 import re
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Progress, Report
@@ -12,9 +13,10 @@ from rec_dist.core.schema import LABEL, WEIGHT, Field, Source
 from rec_dist.preparation.blocks import check_column_count
 from rec_dist.preparation.criteo import CATEGORICAL, NUMERIC
 from rec_dist.preparation.files import RawFiles
+from rec_dist.preparation.parsing import read_blocks
 from rec_dist.preparation.roles import ColumnSample, Role, Survey
 from rec_dist.preparation.settings import AvazuSettings, CriteoSettings, DenseSettings, PrepareSettings, TableSettings
-from rec_dist.preparation.sparse import LIBSVM_COLUMN, SparseBlock, libffm_column, read_sparse
+from rec_dist.preparation.sparse import LIBSVM_COLUMN, SparseBlock, libffm_column
 from rec_dist.preparation.threads import map_in_threads
 
 
@@ -42,6 +44,7 @@ def _plan_libsvm(files: RawFiles, settings: PrepareSettings, report: Report) -> 
 
 def _plan_libffm(files: RawFiles, settings: PrepareSettings, report: Report) -> Plan:
     files.refuse_pipes()
+    source = Source(format="libffm")
     numbers: set[int] = set()
     done, total = 0, files.stored_bytes
 
@@ -49,28 +52,20 @@ def _plan_libffm(files: RawFiles, settings: PrepareSettings, report: Report) -> 
         return block.field_numbers(), block.stored_bytes
 
     # A field may first occur on the last line.
-    for found, size in map_in_threads(fields_of, (block for path in files.paths for block in read_sparse(path, True))):
+    for found, size in map_in_threads(fields_of, cast(Iterator[SparseBlock], read_blocks(files, source, None))):
         numbers, done = numbers | found, done + size
         report(Progress("finding fields", done, total))
     fields = [_category(libffm_column(number), settings, multi=True, valued=True) for number in sorted(numbers)]
-    return Plan(Source(format="libffm"), fields)
+    return Plan(source, fields)
 
 
-def _plan_avazu(files: RawFiles, settings: AvazuSettings, report: Report) -> Plan:
-    roles = {"ignore": ("id", *settings.ignore), "dates": () if "hour" in settings.ignore else ("hour",)}
-    named = {name.casefold() for name in (*settings.categorical, *settings.numeric, *settings.multi)}
-    roles = {role: tuple(name for name in names if name not in named) for role, names in roles.items()}
-    categorical = (*settings.categorical, "*")
-    return _plan_table(files, settings.model_copy(update=roles | {"categorical": categorical}), report)
-
-
-def _plan_table(files: RawFiles, settings: TableSettings, report: Report) -> Plan:
-    survey = Survey(files)
+def _plan_table(files: RawFiles, settings: TableSettings, report: Report, usual: Mapping[str, str]) -> Plan:
+    survey = Survey(files, settings.label)
     label = survey.find(settings.label)
     weight, time = (name and survey.find(name) for name in (settings.weight, settings.time))
     if label in (weight, time):
         raise UserError(f"column {label} cannot be both the label and the weight or time")
-    roles = survey.roles(settings, [label, *filter(None, [weight])])
+    roles = survey.roles(settings, [label, *filter(None, [weight])], usual)
     numeric_time = bool(time and survey.columns[time].is_numbers and not settings.date_format)
     if time in roles and roles[time].reason:
         # As an id or a quantity, each held-out time would be one that training never saw.
@@ -85,9 +80,9 @@ def _plan_table(files: RawFiles, settings: TableSettings, report: Report) -> Pla
 
 
 FORMATS = {
-    "table": Format(TableSettings, _plan_table),
+    "table": Format(TableSettings, partial(_plan_table, usual={})),
     "criteo": Format(CriteoSettings, _plan_criteo),
-    "avazu": Format(AvazuSettings, _plan_avazu),
+    "avazu": Format(AvazuSettings, partial(_plan_table, usual={"id": "ignore", "hour": "dates", "*": "categorical"})),
     "libffm": Format(PrepareSettings, _plan_libffm),
     "libsvm": Format(PrepareSettings, _plan_libsvm),
 }

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
 from rec_dist.core.errors import UserError
 from rec_dist.preparation.blocks import Cells, LineBlock, check_column_count
-from rec_dist.preparation.cells import as_written
+from rec_dist.preparation.cells import as_written, is_list
 from rec_dist.preparation.text import MAX_LINE_BYTES, TextBlock, read_text
 
 _HEAD_ROWS = 50
@@ -61,8 +62,9 @@ class JsonBlock(LineBlock):
                 pyarrow.json.ParseOptions(explicit_schema=layout, unexpected_field_behavior="ignore"),
             )
             table.validate(full=True)
-            if table.num_rows == self.source.rows:
-                return {name: table[name].combine_chunks() for name in names}
+            cells = {name: table[name].combine_chunks() for name in names}
+            if table.num_rows == self.source.rows and not any(_lost_digits(cells[n]) for n in {*names} - {*numeric}):
+                return cells
         return self._columns(self._records(_TEXTUAL), names)
 
     def _records(self, decoder: json.JSONDecoder, count: int | None = None) -> list[dict[str, Any]]:
@@ -97,6 +99,11 @@ def _type_of(values: list[Any], numeric: bool) -> pa.DataType:
         entries = [entry for value in values if isinstance(value, list) for entry in value]
         return pa.list_(_type_of([entry for entry in entries if not isinstance(entry, list)], numeric))
     return pa.float64() if numeric and type(first) is int else _TYPES.get(type(first), pa.string())
+
+
+def _lost_digits(cells: pa.Array) -> bool:
+    values = cells.flatten() if is_list(cells) else cells
+    return values.type == pa.float64() and (pc.max(pc.abs(values)).as_py() or 0) >= 2**53
 
 
 def _column(values: list[Any]) -> pa.Array:

@@ -15,9 +15,13 @@ from numpy.typing import NDArray
 from rec_dist.core.errors import UserError
 from rec_dist.preparation.blocks import Block, Cells, check_column_count, matching_names
 
-BLOCK_VALUES = 1 << 21
+BLOCK_BYTES = 16 << 20
 _NPY, _NPZ = b"\x93NUMPY", b"PK\x03\x04"
 _MAX_ARRAY_BYTES = 16 << 20
+
+
+class _BadArrayError(UserError):
+    pass
 
 
 def read_parquet(path: Path, wanted: Collection[str] | None) -> Iterator["ParquetBlock"]:
@@ -30,14 +34,19 @@ def read_parquet(path: Path, wanted: Collection[str] | None) -> Iterator["Parque
             if not total:
                 return
             columns = list(dict.fromkeys(found for name in wanted or names for found in matching_names(name, names)))
-            group = file.metadata.row_group(0)
-            values = sum(group.column(n).num_values for n in range(group.num_columns))
-            rows = max(1, BLOCK_VALUES * group.num_rows // values) if values else 1024
-            for batch in file.iter_batches(rows, columns=columns or names[:1]):
+            for batch in file.iter_batches(_block_rows(file.metadata), columns=columns or names[:1]):
                 yield ParquetBlock(path, names, batch, first_row, path.stat().st_size * batch.num_rows // total)
                 first_row += batch.num_rows
     except (OSError, ValueError, pa.ArrowException) as error:
         raise UserError(f"{path}, row {first_row + 1} or later: not Parquet, or damaged ({error})") from None
+
+
+def _block_rows(metadata: pq.FileMetaData) -> int:
+    """By the largest row group. Encoded values can be far smaller than in memory, so each counts 8 bytes at least."""
+    group = max(map(metadata.row_group, range(metadata.num_row_groups)), key=lambda group: group.total_byte_size)
+    chunks = map(group.column, range(group.num_columns))
+    size = sum(max(8 * chunk.num_values, chunk.total_uncompressed_size) for chunk in chunks)
+    return int(max(1, BLOCK_BYTES * group.num_rows // max(1, size)))
 
 
 class ParquetBlock(Block):
@@ -47,6 +56,17 @@ class ParquetBlock(Block):
 
     def place(self, row: int) -> str:
         return f"{self.path}, row {self._first_row + row + 1}"
+
+    def sample(self, rows: int) -> Cells:
+        """A column of unreadable arrays stays binary here, so that it is a fault only if it is given a role."""
+        head = ParquetBlock(self.path, self.names, self._batch[:rows], self._first_row, 0)
+        sample: Cells = {}
+        for name in (*filter(None, self.names), *self._partitions):
+            try:
+                sample |= head.read([name])
+            except _BadArrayError:
+                sample[name] = head._batch[name]
+        return sample
 
     def _read(self, names: Collection[str], numeric: Collection[str]) -> Cells:
         return {name: self._column(name) for name in names} or {"": pa.nulls(self._batch.num_rows)}
@@ -75,7 +95,7 @@ class ParquetBlock(Block):
             return pa.array(arrays, pa.list_(pa.from_numpy_dtype(kind)))
         except (ValueError, EOFError, LookupError, MemoryError, BadZipFile, zlib.error, pa.ArrowException) as error:
             place = self.place(min(len(arrays), len(cells) - 1))
-            raise UserError(f"{place}, column {name}: not an array of numbers or text ({error})") from None
+            raise _BadArrayError(f"{place}, column {name}: not an array of numbers or text ({error})") from None
 
 
 def _load_array(content: bytes) -> NDArray[Any]:

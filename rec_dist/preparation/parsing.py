@@ -30,12 +30,14 @@ Convert = Callable[..., Any]
 """Takes a column's name, a function of its cells and that function's other arguments."""
 
 
-def read_blocks(files: RawFiles, source: Source, wanted: Collection[str] | None) -> Iterator[Block]:
+def read_blocks(
+    files: RawFiles, source: Source, wanted: Collection[str] | None, labelled: bool = True
+) -> Iterator[Block]:
     """All rows in order, in blocks that can be read side by side. `wanted` is None for all columns."""
     unmet, block = list(wanted or ()), None
     for name, paths in files.named:
         block = None
-        for block in (block for path in paths for block in _read_file(path, source, wanted)):
+        for block in (block for path in paths for block in _read_file(path, source, wanted, labelled)):
             unmet = [column for column in unmet if not block.has(column)]
             yield block
         if block is None:
@@ -44,7 +46,7 @@ def read_blocks(files: RawFiles, source: Source, wanted: Collection[str] | None)
         raise block.lacking(unmet[0])
 
 
-def _read_file(path: Path, source: Source, wanted: Collection[str] | None) -> Iterator[Block]:
+def _read_file(path: Path, source: Source, wanted: Collection[str] | None, labelled: bool) -> Iterator[Block]:
     if source.format in _SPARSE_FORMATS:
         return read_sparse(path, source.format == "libffm", len(wanted or ()))
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
@@ -52,9 +54,8 @@ def _read_file(path: Path, source: Source, wanted: Collection[str] | None) -> It
         return read_parquet(path, wanted)
     if suffix in (".jsonl", ".ndjson", ".json"):
         return read_json_lines(path, len(wanted or ()))
-    if source.format == "criteo":
-        return read_delimited(path, partial(criteo_names, labelled=LABEL in (wanted or ())))
-    return read_delimited(path, names_from_header)
+    naming = partial(criteo_names, labelled=labelled) if source.format == "criteo" else names_from_header
+    return read_delimited(path, naming, labelled)
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class Parser:
         self._negative_labels: dict[Path, int] = {}
 
     def blocks(self, files: RawFiles, kept: Sequence[str] = ()) -> Iterator[Block]:
-        return read_blocks(files, self._source, [*self._wanted, *kept])
+        return read_blocks(files, self._source, [*self._wanted, *kept], self._labelled)
 
     def parse(self, block: Block) -> Rows:
         marks = _DECIMAL_MARKS.get(self._source.decimal or "", block.decimal_marks)

@@ -1,7 +1,7 @@
 """What each column of a table is: as the user names it, or as its first rows suggest."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -24,7 +24,9 @@ _ROLES = ("categorical", "numeric", "multi", "dates", "ignore")
 _ROW_NUMBERS = re.compile(r"Unnamed: \d+|__index_level_\d+__")  # as pandas names them
 # Numbers with commas count too, so that they are read or refused as numbers and not taken for words.
 _NUMBER = r"^[+-]?((\d+|\d{1,3}(,\d{3})+)[.,]?\d*|\d{1,3}(\.\d{3})+,\d+|\.\d+|(?i:inf|infinity))([eE][+-]?\d+)?$"
-_FRACTION = r"[.,]\d*[1-9]\d*$|[eE]-"
+_FRACTION = r"[.,]\d*[1-9]\d*$|\d[eE]-\d+$"
+# Such as $3.90 or (12.5). Taken for a quantity, it is refused by name and not quietly turned into an id.
+_AMOUNT = r"^[^\pL\d.]{0,3}[\d\pZ]+[.,]\d+[^\pL\d.]{0,3}$|^[+-]?\d*[.,]\d+\pZ\pL{1,3}$"
 
 
 class Role(NamedTuple):
@@ -36,7 +38,7 @@ class Role(NamedTuple):
 class ColumnSample:
     """A column's first values as text, so that what follows from them does not depend on the format."""
 
-    texts: list[pa.Array] = field(default_factory=list)
+    values: pa.Array = field(default_factory=lambda: pa.array([], pa.string()))  # distinct, and not missing
     list_lengths: set[int] = field(default_factory=set)
     readable: bool = True
 
@@ -45,17 +47,19 @@ class ColumnSample:
             self.list_lengths |= set(list_lengths(cells).tolist())
             cells = cells.flatten()
         try:
-            text = pc.ascii_trim(as_text(cells).unique(), " ")
-            self.texts.append(text.filter(pc.invert(pc.is_in(text, pa.array(MISSING_NUMBERS)))))
+            text = pa.concat_arrays([self.values, pc.ascii_trim(as_text(cells), " ")]).unique()
+            self.values = text.filter(pc.invert(pc.is_in(text, pa.array(MISSING_NUMBERS))))
         except BadCellError:
             self.readable = False
 
     def any(self, pattern: str) -> bool:
-        return any(pc.any(pc.match_substring_regex(text, pattern)).as_py() for text in self.texts)
+        return self._share(pattern) > 0
 
     def all(self, pattern: str) -> bool:
-        matches = (pc.all(pc.match_substring_regex(text, pattern), min_count=0).as_py() for text in self.texts)
-        return all(matches) and any(map(len, self.texts))
+        return self._share(pattern) == 1
+
+    def _share(self, pattern: str) -> float:
+        return float(pc.match_substring_regex(self.values, pattern).true_count / max(1, len(self.values)))
 
     @property
     def is_numbers(self) -> bool:
@@ -67,25 +71,27 @@ class ColumnSample:
         if self.list_lengths:
             is_array = self.is_numbers and self.any(_FRACTION)
             return Role("numeric", "arrays with fractions") if is_array else Role("multi", "lists")
-        if self.all(LOOKS_LIKE_A_DATE):
+        if self._share(LOOKS_LIKE_A_DATE) > 0.5:
             return Role("dates", "used as an hour and a weekday")
         if self.any(re.escape(separator) if separator else r"[|^]") or self.all(r"^\[.*\]$"):
             return Role("multi", "text with a separator")
-        if not self.is_numbers:
-            return Role("categorical", "text")
-        if self.any(_FRACTION):
-            return Role("numeric", "numbers with fractions")
+        if not self.is_numbers and not (self.any(_AMOUNT) and self._share(f"{_NUMBER}|{_AMOUNT}") > 0.5):
+            return Role("categorical", "text" if len(self.values) else "empty so far")
+        if self.any(_FRACTION) or not self.is_numbers:
+            return Role("numeric", "numbers with fractions; name any ids with --categorical")
         return Role("categorical", "whole numbers, taken for ids; name any quantities with --numeric")
 
 
 class Survey:
     """The first rows of a table, however many files they lie in."""
 
-    def __init__(self, files: RawFiles) -> None:
+    def __init__(self, files: RawFiles, label: str) -> None:
         files.refuse_pipes()
         self.columns: dict[str, ColumnSample] = {}
         rows, self._place = 0, ""
         for block in read_blocks(files, Source(format="table"), None):
+            if not block.has(label):
+                raise UserError(f"{block.lacking(label)}. A header must name them, and --label the one to predict")
             self._place = self._place or block.header_place
             limit = min(SAMPLE_ROWS, _SAMPLE_CELLS // max(1, len(block.names)))
             sample = block.sample(max(0, limit - rows))
@@ -107,8 +113,8 @@ class Survey:
                 raise no_such_column(self._place, name, list(self.columns))
         raise UserError(f"{self._place}: several columns are named {name}, in different case")
 
-    def roles(self, settings: TableSettings, targets: list[str]) -> dict[str, Role]:
-        """Each column's role, in the file's order. `targets` are the label and the weight."""
+    def roles(self, settings: TableSettings, targets: list[str], usual: Mapping[str, str]) -> dict[str, Role]:
+        """Each column's role, in the file's order. `targets` are the label and weight, `usual` a format's roles."""
         named: dict[str, str] = {}
         for column, role in self._named(settings):
             if column in targets or named.setdefault(column, role) != role:
@@ -127,6 +133,8 @@ class Survey:
                 roles[column] = Role("ignore", "a folder that all files are in")
             elif column in patterned:
                 roles[column] = Role(patterned[column])
+            elif usual:
+                roles[column] = Role(usual.get(column.casefold(), usual["*"]))
             else:
                 roles[column] = sample.infer(settings.separator)
         return roles
