@@ -1,7 +1,7 @@
 """What every reader yields: some rows of one file, whose columns can be asked for by name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -15,6 +15,19 @@ MAX_COLUMNS = 10_000
 
 Cells = dict[str, pa.Array]
 """Columns by name, in whatever types the file has."""
+
+
+class NameIndex:
+    """Finds columns by name. Case counts only where it has to."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._by_folded: dict[str, list[str]] = {}
+        for name in names:
+            self._by_folded.setdefault(name.strip().casefold(), []).append(name)
+
+    def matching(self, name: str) -> list[str]:
+        alike = self._by_folded.get(name.strip().casefold(), [])
+        return [name] * alike.count(name) or alike
 
 
 class Block(ABC):
@@ -50,7 +63,7 @@ class Block(ABC):
         return self.read(names)
 
     def has(self, name: str) -> bool:
-        return bool(matching_names(name, [*self.names, *self._partitions]))
+        return bool(self._index.matching(name))
 
     def lacking(self, name: str) -> UserError:
         return no_such_column(self.header_place, name, self.names)
@@ -63,8 +76,12 @@ class Block(ABC):
     def _partitions(self) -> dict[str, str]:
         return {name: value for name, value in partitions(self.path).items() if name not in self.names}
 
+    @cached_property
+    def _index(self) -> NameIndex:
+        return NameIndex([*self.names, *self._partitions])
+
     def _find(self, name: str) -> str:
-        match matching_names(name, [*self.names, *self._partitions]):
+        match self._index.matching(name):
             case [found]:
                 return found
             case []:
@@ -82,11 +99,6 @@ class LineBlock(Block):
 
     def place(self, row: int) -> str:
         return self.source.place(row)
-
-
-def matching_names(name: str, names: Sequence[str]) -> list[str]:
-    """Case counts only where it has to."""
-    return [name] * names.count(name) or [other for other in names if other.casefold() == name.strip().casefold()]
 
 
 def no_such_column(place: str, name: str, names: Sequence[str]) -> UserError:

@@ -31,14 +31,14 @@ def names_from_header(cells: list[str], place: str) -> tuple[Sequence[str], bool
     return cells, True
 
 
-def read_delimited(path: Path, naming: Naming, labelled: bool) -> Iterator["DelimitedBlock"]:
+def read_delimited(path: Path, naming: Naming, skip_empty_rows: bool = False) -> Iterator["DelimitedBlock"]:
     """The file's first line tells its delimiter and columns."""
     layout = None
     for source in read_text(path):
         if layout is None:
             layout, source = _read_first_line(source, naming)
-        # Spreadsheets save an empty row as bare delimiters. Among rows to score, it is one with all values missing.
-        if labelled and (empty_row := layout.delimiter.encode() * (len(layout.names) - 1)) in source.text:
+        empty_row = layout.delimiter.encode() * (len(layout.names) - 1)  # as spreadsheets save it
+        if skip_empty_rows and empty_row in source.text:
             source = replace(source, text=re.sub(rb"(?m)^%s(?=\r?$)" % re.escape(empty_row), b"", source.text))
         if not source.is_blank:
             yield DelimitedBlock(source, layout)

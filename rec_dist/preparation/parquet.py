@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from rec_dist.core.errors import UserError
-from rec_dist.preparation.blocks import Block, Cells, check_column_count, matching_names
+from rec_dist.preparation.blocks import Block, Cells, NameIndex, check_column_count
 
 BLOCK_BYTES = 16 << 20
 _NPY, _NPZ = b"\x93NUMPY", b"PK\x03\x04"
@@ -33,7 +33,8 @@ def read_parquet(path: Path, wanted: Collection[str] | None) -> Iterator["Parque
             check_column_count(len(names), str(path))
             if not total:
                 return
-            columns = list(dict.fromkeys(found for name in wanted or names for found in matching_names(name, names)))
+            index = NameIndex(names)
+            columns = list(dict.fromkeys(found for name in wanted or names for found in index.matching(name)))
             for batch in file.iter_batches(_block_rows(file.metadata), columns=columns or names[:1]):
                 yield ParquetBlock(path, names, batch, first_row, path.stat().st_size * batch.num_rows // total)
                 first_row += batch.num_rows

@@ -54,8 +54,10 @@ def _read_file(path: Path, source: Source, wanted: Collection[str] | None, label
         return read_parquet(path, wanted)
     if suffix in (".jsonl", ".ndjson", ".json"):
         return read_json_lines(path, len(wanted or ()))
-    naming = partial(criteo_names, labelled=labelled) if source.format == "criteo" else names_from_header
-    return read_delimited(path, naming, labelled)
+    if source.format == "criteo":
+        return read_delimited(path, partial(criteo_names, labelled=labelled))
+    # Among rows to score, an empty one is a row with all values missing, and must get its score.
+    return read_delimited(path, names_from_header, skip_empty_rows=labelled)
 
 
 @dataclass(frozen=True)

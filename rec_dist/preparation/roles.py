@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.schema import Source
-from rec_dist.preparation.blocks import check_column_count, matching_names, no_such_column
+from rec_dist.preparation.blocks import NameIndex, check_column_count, no_such_column
 from rec_dist.preparation.cells import MISSING_NUMBERS, BadCellError, as_text, is_list, list_lengths
 from rec_dist.preparation.dates import LOOKS_LIKE_A_DATE
 from rec_dist.preparation.files import RawFiles, partitions
@@ -100,13 +100,14 @@ class Survey:
             check_column_count(len(self.columns), block.header_place)
             if (rows := rows + max(map(len, sample.values()), default=limit)) >= limit:
                 break
+        self._index = NameIndex(self.columns)
         folders = [partitions(path) for path in files.paths]
         self._constant = {name for name, value in folders[0].items() if all(f.get(name) == value for f in folders)}
         self._constant -= set(block.names)
 
     def find(self, name: str) -> str:
         """The column's name as the file spells it."""
-        match matching_names(name, list(self.columns)):
+        match self._index.matching(name):
             case [found]:
                 return found
             case []:

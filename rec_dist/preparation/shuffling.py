@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from rec_dist.preparation.packing import Packed, Words
 from rec_dist.preparation.splits import Positions, Splits
 
+_TILE_ROWS = 64  # few enough to stay in the cache while each column takes its turn
+
 
 class Bucket:
     """A run of positions, in memory."""
@@ -81,13 +83,15 @@ def _bounds(lengths: NDArray[np.integer]) -> Positions:
 @njit(nogil=True, cache=True)
 def _copy_entries(by_row: Words, row_starts: Positions, by_column: Words, lengths: Words, to_rows: bool) -> None:
     """Copy lists of `lengths` [columns, rows] from one order to the other."""
-    cursors = np.cumsum(lengths.sum(1)) - lengths.sum(1)
-    for row, at in enumerate(row_starts):
-        for column, cursor in enumerate(cursors):
-            length = lengths[column, row]
-            for offset in range(length):
-                if to_rows:
-                    by_row[at + offset] = by_column[cursor + offset]
-                else:
-                    by_column[cursor + offset] = by_row[at + offset]
-            at, cursors[column] = at + length, cursor + length
+    in_column, in_row = np.cumsum(lengths.sum(1)) - lengths.sum(1), row_starts.copy()
+    for first in range(0, len(in_row), _TILE_ROWS):
+        for column, at in enumerate(in_column):
+            for row in range(first, min(first + _TILE_ROWS, len(in_row))):
+                for word in range(in_row[row], in_row[row] + lengths[column, row]):
+                    if to_rows:
+                        by_row[word] = by_column[at]
+                    else:
+                        by_column[at] = by_row[word]
+                    at += 1
+                in_row[row] += lengths[column, row]
+            in_column[column] = at
