@@ -4,7 +4,8 @@ import csv
 import io
 import math
 import os
-from datetime import UTC, timedelta, timezone
+from datetime import UTC, date, timedelta, timezone
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -90,6 +91,8 @@ VARIANTS = {
     "lists in brackets": as_csv(history=lambda items: str([str(item) for item in items]).replace(",", "|")),
     "ISO dates": dated("%Y-%m-%dT%H:%M:%S.000Z"),
     "dates with a zone": as_csv(when=lambda when: when.replace(tzinfo=UTC).astimezone(timezone(timedelta(hours=9)))),
+    "dates with nanoseconds": dated("%Y-%m-%d %H:%M:%S.000000000"),
+    "dates in UTC": dated("%Y-%m-%d %H:%M:%S.000 UTC"),
     "dates with slashes": dated("%Y/%m/%d %H:%M"),
     "dates with points": dated("%d.%m.%Y %H:%M:%S"),
     "dates with a month's name": dated("%B %d, %Y %I:%M %p"),
@@ -129,6 +132,7 @@ def test_variants_give_the_same_data(clean, tmp_path, variant):
 @pytest.mark.parametrize(
     ("write", "settings"),
     [
+        (dated("%d/%m/%y %H:%M:%S.%f"), {"date_format": "%d/%m/%y %H:%M:%S.%f"}),
         (dated("%y%m%d%H%M"), {"date_format": "%y%m%d%H%M"}),
         (as_csv(when=lambda when: int(when.replace(tzinfo=UTC).timestamp() * 1000)), {"date_format": "ms"}),
         (as_csv(price=lambda price: f"{price:.3f}".replace(".", ",")), {"decimal": "comma"}),
@@ -240,6 +244,14 @@ def test_a_bad_file_is_named(cli, tmp_path, fault):
     assert f"error: {path}" in error
     assert message in error
     assert set(tmp_path.iterdir()) <= {path}
+
+
+def test_uuids_and_far_dates_are_the_same_in_csv_and_parquet(tmp_path):
+    rows = [{"label": n % 2, "user": UUID(int=n % 3 << 100), "until": date(9999, 12, 31)} for n in range(20)]
+    for name in ("a.csv", "b.parquet"):
+        prepare("table", save(tmp_path / name, rows), tmp_path / name[0])
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")
+    assert {row["until_weekday"] for row in decoded(tmp_path / "a")} == {"Fri"}
 
 
 def test_a_pickled_array_is_never_loaded(tmp_path):

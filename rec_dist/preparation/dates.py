@@ -14,11 +14,14 @@ LOOKS_LIKE_A_DATE = (
     r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d{4}|[A-Za-z]{3,9} \d\d?,? \d{4})($|[ T]\d)"
 )
 EPOCH_UNITS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
-_ISO = r"^\d{4}-\d\d-\d\d([ T]\d\d(:\d\d(:\d\d(\.\d+)?)?)?"
-_ISO_FORMS = {rf"{_ISO})?$": pa.timestamp("ns"), rf"{_ISO}(Z|[+-]\d\d(:?\d\d)?))$": pa.timestamp("ns", "UTC")}
+_ISO_FORMS = {
+    rf"^\d{{4}}-\d\d-\d\d([ T]\d\d(:\d\d(:\d\d(\.\d{digits})?)?)?{zone}$": pa.timestamp(unit, in_zone)
+    for digits, unit in (("{1,6}", "us"), ("{7,9}", "ns"))  # nanoseconds do not reach the year 9999
+    for zone, in_zone in ((")?", None), (r"(Z|[+-]\d\d(:?\d\d)?))", "UTC"))
+}
 _DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y")
 _DAY_FIRST, _MONTH_FIRST = ("%d/%m/%Y", "%d-%m-%Y"), ("%m/%d/%Y", "%m-%d-%Y")
-_TIMES = ("", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S UTC")
+_TIMES = ("", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%SZ")
 _HOUR = 3600e6
 _EARLIEST = -300 * 365 * 24 * _HOUR  # %Y would take the 17 of 17/05/06 for a year in antiquity
 _WEEKDAYS = ("Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed")  # 1970 began on a Thursday
@@ -48,15 +51,18 @@ def date_part(times: Floats, part: str) -> pa.Array:
 def _parse(text: pa.Array, date_format: str | None) -> Floats:
     times = np.full(len(text), np.nan)
     present = ~np.asarray(pc.is_in(text, pa.array(["", "NA", "NaT", "null", "NULL"])))
+    zoned = pc.replace_substring(text, " UTC", "Z")
 
     def unread() -> pa.Array:
-        return pc.if_else(present & np.isnan(times), text, None)
+        return pc.if_else(present & np.isnan(times), zoned, None)
 
     if date_format in EPOCH_UNITS:
         numbers = pc.if_else(pc.match_substring_regex(text, r"^-?[\d.]+$"), text, None)
         times = as_numbers(numbers) * EPOCH_UNITS[date_format]
     elif date_format:
-        times = _first_fit(text, [date_format])
+        # Arrow's strptime knows no fractions of a second.
+        whole = pc.replace_substring_regex(text, r"(:\d\d)\.\d+", r"\1") if ".%f" in date_format else text
+        times = _first_fit(whole, [date_format.replace(".%f", "")])
     for pattern, kind in _ISO_FORMS.items():
         if (rest := unread()).null_count < len(text):
             iso = pc.if_else(pc.match_substring_regex(rest, pattern), rest, None)

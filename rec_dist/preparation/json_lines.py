@@ -87,8 +87,8 @@ class JsonBlock(LineBlock):
 
     def _columns(self, records: list[dict[str, Any]], names: Collection[str]) -> Cells:
         try:
-            return {name: _column([record.get(name) for record in records]) for name in names}
-        except UnicodeEncodeError as error:
+            return {name.encode().decode(): _column([record.get(name) for record in records]) for name in names}
+        except UnicodeEncodeError as error:  # JSON can spell half a character, in a key or a value
             raise UserError(f"{self.path}, line {self.source.first_line} or later: {error}") from None
 
 

@@ -76,6 +76,8 @@ class ParquetBlock(Block):
         cells = self._batch[name]
         if pa.types.is_dictionary(cells.type):
             cells = cells.dictionary_decode()
+        if cells.type == pa.uuid():
+            return pa.array([value and str(value) for value in cells.to_pylist()], pa.string())
         if cells.type in (pa.string(), pa.large_string()):  # Arrow trusts a Parquet file's text to be UTF-8
             try:
                 cells.validate(full=True)
