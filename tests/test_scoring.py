@@ -9,7 +9,6 @@ import formulas
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
-import torch
 from samples import line, read_split, stored_state
 from sklearn.metrics import log_loss, roc_auc_score
 from tables import click_log, save, sparse_lines, without
@@ -31,13 +30,15 @@ def test_evaluate_equals_scikit_learn_on_the_plain_model(cli, data, tmp_path, mo
     monkeypatch.setattr(tensor_files, "_FILE_BYTES", 3000)  # tables then span files
     train(data, "fm", tmp_path, max_steps=9)
     assert len(list(tmp_path.rglob("tables-*"))) > 10
-    columns = {name: torch.tensor(column) for name, column in read_split(data, "test").to_pydict().items()}
+    rows = read_split(data, "test").to_pylist()
+    labels = [row["label"] for row in rows]
     weights = {name: tensor.double() for name, tensor in stored_state(tmp_path).items()}
-    scores = formulas.logits("fm", weights, Run.open(tmp_path).schema.fields, columns).sigmoid()
+    opened = Run.open(tmp_path)
+    scores = formulas.logits("fm", weights, opened.schema.fields, rows, opened.file.recipe.values).sigmoid()
     expected = {
         "rows": 300,
-        "auc": roc_auc_score(columns["label"], scores),
-        "logloss": log_loss(columns["label"], scores),
+        "auc": roc_auc_score(labels, scores),
+        "logloss": log_loss(labels, scores),
     }
     assert json.loads(cli("evaluate", tmp_path, "--json")[1]) == pytest.approx(expected, abs=1e-6)
 

@@ -22,7 +22,7 @@ app = typer.Typer(
 app.command(no_args_is_help=True)(prepare)
 
 Run = Annotated[Path, Argument(help="A folder made by `train`.")]
-Model = Annotated[str, Option(help="lr, fm, deepfm or xdeepfm.")]
+Model = Annotated[str, Option(help="lr, poly2, fm, ffm, deepfm, nfm, dcn, dcnv2, xdeepfm, autoint or gbdt-lr.")]
 Workers = Annotated[int | None, Option(help="Default: one per GPU, or 1. Several run on Ray Train.")]
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 

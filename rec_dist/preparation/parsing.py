@@ -93,6 +93,8 @@ class Parser:
             try:
                 return function(raw[name], *arguments)
             except cells.BadCellError as error:
+                if not block.has(name):
+                    raise block.lacking(name) from None
                 raise UserError(f"{block.place(error.row)}, column {name}: {error}") from None
 
         targets, features = {}, {}
