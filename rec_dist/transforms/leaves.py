@@ -98,6 +98,8 @@ def fit_forest(data: Path, schema: Schema, settings: GbdtLrSettings, seed: int, 
 
 
 def _codes(field: Field, sample: list[Columns], data: Path, lists: int) -> dict[int, float]:
+    if field.transform == "quantile":
+        return {n: n for n in range(1, field.size)}
     if field.kind == "bucket":  # ids follow frequency, and trees want the numbers' order
         return dict(enumerate(load_vocabulary(data, field).to_pylist(), 1))
     parts = [(entries_of(field, columns), columns[WEIGHT]) for columns in sample]
