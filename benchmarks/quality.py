@@ -1,6 +1,6 @@
-"""Test AUC of each model under default settings on a raw Criteo file, beside scikit-learn's logistic regression.
+"""Test AUC of each model under default settings on a raw Criteo file, beside scikit-learn and DeepCTR-Torch.
 
-Usage: python benchmarks/quality.py FILE. Each seed makes its own split. Needs `make test`'s environment.
+Usage: python benchmarks/quality.py FILE. Each seed makes its own split. Needs `make test`'s and the peers' environments.
 """
 
 import sys
@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow.parquet as pq
+from commands import HERE, PEERS_PYTHON, last_json
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.preprocessing import OneHotEncoder
@@ -32,17 +33,22 @@ def logistic_regression(data):
 
 
 if __name__ == "__main__":
-    results = defaultdict(list)
+    ours, theirs = defaultdict(list), defaultdict(list)
     for seed in range(3):
         with TemporaryDirectory() as scratch:
             data = Path(scratch, "data")
             rec_dist.prepare("criteo", sys.argv[1], data, seed=seed)
-            results["scikit-learn"].append(logistic_regression(data))
+            ours["scikit-learn"].append(logistic_regression(data))
+            for model, auc in last_json(PEERS_PYTHON, HERE / "peer_quality.py", data, seed).items():
+                theirs[model].append(auc)
             for model in MODELS:
                 rec_dist.train(data, model, Path(scratch, model), seed=seed)
                 metrics = rec_dist.evaluate(Path(scratch, model))
-                results[model].append((metrics.auc, metrics.logloss))
-    print("| model | AUC by seed | mean AUC | mean logloss |\n|---|---|---|---|")
-    for name, runs in results.items():
+                ours[model].append((metrics.auc, metrics.logloss))
+    print("| model | AUC by seed | mean AUC | DeepCTR-Torch | mean logloss |\n|---|---|---|---|---|")
+    for name, runs in ours.items():
         aucs, losses = zip(*runs, strict=True)
-        print(f"| {name} | {', '.join(f'{auc:.4f}' for auc in aucs)} | {mean(aucs):.4f} | {mean(losses):.4f} |")
+        peer = f"{mean(theirs[name]):.4f}" if name in theirs else ""
+        print(
+            f"| {name} | {', '.join(f'{auc:.4f}' for auc in aucs)} | {mean(aucs):.4f} | {peer} | {mean(losses):.4f} |"
+        )

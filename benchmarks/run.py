@@ -2,66 +2,66 @@
 
 import argparse
 import json
-import os
-import subprocess
-import sys
-import time
 from collections import defaultdict
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+from commands import HERE, PEERS_PYTHON, REC_DIST, last_json, run
+
 from rec_dist.data.workloads import WORKLOADS
 from rec_dist.preparation.criteo import COLUMNS
 from rec_dist.preparation.synthetic import write_synthetic_criteo
 
-HERE = Path(__file__).parent
-REC_DIST = [sys.executable, "-m", "rec_dist"]
-PEERS = ("deepctr-torch", "torch-rechub")
-TARGETS = {"fm": 4, "deepfm": 2, "xdeepfm": 3}
-# Both sides keep their heap, so that neither pays page faults for its temporaries.
-KEPT_HEAP = os.environ | {"MALLOC_MMAP_THRESHOLD_": str(4 << 30), "MALLOC_TRIM_THRESHOLD_": str(16 << 30)}
-
-
-def run(*command):
-    """The command's output, wall seconds and peak memory in GB."""
-    start = time.perf_counter()
-    with TemporaryDirectory() as scratch, Path(scratch, "log").open("w+") as log:
-        process = subprocess.Popen(map(str, command), stdout=subprocess.PIPE, stderr=log, env=KEPT_HEAP, text=True)
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            log.seek(0)
-            sys.exit(f"{command} failed:\n{log.read()}")
-    return output, time.perf_counter() - start, usage.ru_maxrss / 1e6
-
-
-def last_json(*command):
-    return json.loads(run(*command)[0].splitlines()[-1])
+BOTH = ("deepctr-torch", "torch-rechub")
+# Each model's peers, the ratio that it aims for, and its settings where the workload's are not the defaults.
+MODELS = {
+    "lr": (BOTH, 3, []),
+    "poly2": (("plain torch",), 3, []),
+    "fm": (BOTH, 4, []),
+    "ffm": (("torch-rechub",), 3, []),
+    "deepfm": (BOTH, 2, []),
+    "nfm": (BOTH, 2, []),
+    "dcn": (BOTH, 2, ["cross_layers=3"]),
+    "dcnv2": (BOTH, 2, []),
+    "xdeepfm": (BOTH, 3, []),
+    "autoint": (BOTH, 2, ["head_dim=8"]),
+    "gbdt-lr": ((), None, ["tree_rows=100000"]),
+}
 
 
 def training(options):
-    print("| model | precision | rec-dist | DeepCTR-Torch | torch-rechub | ratio | target |\n" + "|---" * 7 + "|")
-    sizes = json.dumps(WORKLOADS["criteo"])
-    for model, target in TARGETS.items():
-        rates = defaultdict(list)
-        precisions = ["fp32"]
-        for _ in range(options.repeats):
-            bench = [*REC_DIST, "bench", "--model", model, "--seconds", options.seconds, "--set=device=cpu", "--json"]
-            default = last_json(*bench)
-            rates["rec-dist", default["precision"]].append(default["rows_per_s"])
-            if default["precision"] == "bf16":
-                precisions = ["bf16", "fp32"]
-                rates["rec-dist", "fp32"].append(last_json(*bench, "--set=precision=fp32")["rows_per_s"])
-            for precision in precisions:
-                for peer in PEERS:
-                    command = [options.peers, HERE / "peer_train.py", peer, model, precision, options.seconds, sizes]
-                    rates[peer, precision].append(last_json(*command)["rows_per_s"])
-        pairs = [("defaults: bf16 against fp32", "bf16", "fp32")] * ("bf16" in precisions)
-        for label, ours, theirs in pairs + [(f"both {each}", each, each) for each in reversed(precisions)]:
-            row = [median(rates["rec-dist", ours]), *(median(rates[peer, theirs]) for peer in PEERS)]
-            figures = " | ".join(f"{rate:,.0f}" for rate in row)
-            print(f"| {model} | {label} | {figures} | {row[0] / max(row[1:]):.1f}x | {target}x |", flush=True)
+    print("| model | rec-dist | fastest peer | ratio | both fp32 | both bf16 | target |\n" + "|---" * 7 + "|")
+    for model in options.models:
+        peers, target, _ = MODELS[model]
+        samples = [training_rates(model, options.seconds) for _ in range(options.repeats)]
+        rates = {key: median(sample[key] for sample in samples) for key in samples[0]}
+        precisions = [precision for tool, precision in rates if tool == "rec-dist"]
+        ours = rates["rec-dist", precisions[0]]
+        if not peers:
+            print(f"| {model} | {ours:,.0f} | | | | | |")
+            continue
+        best = {precision: max((rates[peer, precision], peer) for peer in peers) for precision in precisions}
+        like = [f"{rates['rec-dist', p] / best[p][0]:.1f}x" if p in best else "" for p in ("fp32", "bf16")]
+        theirs, peer = best["fp32"]
+        cells = [model, f"{ours:,.0f}", f"{theirs:,.0f} {peer}", f"{ours / theirs:.1f}x", *like, f"{target}x"]
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def training_rates(model, seconds):
+    """Rows/s by tool and precision. Ours by default comes first."""
+    peers, _, settings = MODELS[model]
+    bench = [*REC_DIST, "bench", "--model", model, "--seconds", seconds, "--json", "--set=device=cpu"]
+    bench += [f"--set={setting}" for setting in settings]
+    default = last_json(*bench)
+    rates = {("rec-dist", default["precision"]): default["rows_per_s"]}
+    if default["precision"] == "bf16":
+        rates["rec-dist", "fp32"] = last_json(*bench, "--set=precision=fp32")["rows_per_s"]
+    precisions, sizes = ",".join(precision for _, precision in rates), json.dumps(WORKLOADS["criteo"])
+    for peer in peers:
+        found = last_json(PEERS_PYTHON, HERE / "peer_train.py", peer, model, precisions, seconds, sizes)
+        rates |= {(peer, precision): rate for precision, rate in found.items()}
+    return rates
 
 
 def preparing(options):
@@ -73,7 +73,7 @@ def preparing(options):
         for repeat in range(options.repeats):
             ours = [*REC_DIST, "prepare", "criteo", raw, "--protocol=bars", "--out", Path(scratch, f"ours{repeat}")]
             results["rec-dist"].append(run(*ours)[1:])
-            theirs = [options.peers, HERE / "fuxictr_prepare.py", *splits, Path(scratch, f"theirs{repeat}")]
+            theirs = [PEERS_PYTHON, HERE / "fuxictr_prepare.py", *splits, Path(scratch, f"theirs{repeat}")]
             results["FuxiCTR"].append(run(*theirs)[1:])
         print(f"\n{options.rows:,} rows, {raw.stat().st_size / 1e6:.0f} MB\n")
     medians = {name: [median(column) for column in zip(*runs, strict=True)] for name, runs in results.items()}
@@ -96,9 +96,9 @@ def split_for_fuxictr(raw):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["training", "preparing"])
-    parser.add_argument("--peers", default=HERE.parent / ".venv-peers/bin/python", help="the peers' Python")
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=4, help="of training per measurement")
+    parser.add_argument("--seconds", type=float, default=2, help="of training per measurement")
     parser.add_argument("--rows", type=int, default=2_000_000, help="to prepare")
     options = parser.parse_args()
     for part in (training, preparing):

@@ -2,10 +2,14 @@ import formulas
 import pytest
 import torch
 
+from rec_dist.core.batch import Embedded
 from rec_dist.layers import quadratic
+from rec_dist.layers.attention import self_attention
 from rec_dist.layers.cin import CIN
-from rec_dist.layers.interaction import pairwise_dots
+from rec_dist.layers.dropout import Dropout
+from rec_dist.layers.interaction import across_fields, bi_interaction, pairwise_dots
 from rec_dist.layers.matmul import Linear, matmul
+from rec_dist.layers.norm import BatchNorm, statistics_over
 
 
 @pytest.fixture(autouse=True)
@@ -22,8 +26,47 @@ def value_and_gradients(output, inputs):
 @pytest.mark.parametrize(("fields", "dim"), [(2, 1), (5, 6), (39, 16)])
 def test_pairwise_dots_equal_the_sum_over_pairs(fields, dim):
     vectors = torch.randn(7, fields, dim, dtype=torch.float64, requires_grad=True)
-    expected = value_and_gradients(formulas.pairwise_dots(vectors), [vectors])
-    torch.testing.assert_close(value_and_gradients(pairwise_dots(vectors), [vectors]), expected)
+    x = Embedded(vectors, None, None)
+    for ours, plain in [
+        (bi_interaction(x), formulas.bi_interaction(vectors)),
+        (pairwise_dots(x), formulas.bi_interaction(vectors).sum(1)),
+    ]:
+        torch.testing.assert_close(value_and_gradients(ours, [vectors]), value_and_gradients(plain, [vectors]))
+
+
+@pytest.mark.parametrize(("fields", "dim"), [(1, 1), (5, 6), (39, 4)])
+def test_the_field_aware_kernel_equals_torch(fields, dim):
+    blocks = torch.randn(7, fields, fields, dim, requires_grad=True)
+    ours, plain = (value_and_gradients(across_fields(x).float(), [blocks]) for x in (blocks, blocks.double()))
+    torch.testing.assert_close(ours, plain, atol=1e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize("spread", [0.1, 4])
+@pytest.mark.parametrize(("fields", "heads", "dim"), [(1, 1, 1), (17, 3, 5), (39, 2, 8)])
+def test_the_attention_kernel_equals_the_formula(fields, heads, dim, spread):
+    projected = (spread * torch.randn(5, fields, 3, heads, dim)).requires_grad_()
+    queries, keys, values = projected.double().permute(2, 0, 3, 1, 4)
+    plain = value_and_gradients(formulas.attention(0.7 * queries, keys, values).transpose(1, 2).float(), [projected])
+    for x in (projected, projected.double()):  # the kernel, and what other devices run
+        ours = value_and_gradients(self_attention(x, 0.7).float(), [projected])
+        torch.testing.assert_close(ours, plain, atol=2e-5 * spread**2, rtol=1e-4)
+
+
+def test_batch_norm_equals_torch_on_the_real_rows():
+    ours, plain = BatchNorm(5), torch.nn.BatchNorm1d(5)
+    for _ in range(3):
+        x, real = 100 + torch.randn(40, 5), torch.rand(40) < 0.7
+        with statistics_over(real, lambda tensor: tensor):
+            torch.testing.assert_close(ours(x)[real], plain(x[real]), atol=1e-4, rtol=0)
+    torch.testing.assert_close(ours.eval()(x), plain.eval()(x))
+
+
+@pytest.mark.parametrize("share", [0.1, 0.75])
+def test_dropout_drops_its_share_and_keeps_the_mean(share):
+    layer, x = Dropout(share), torch.ones(100_001, 4)
+    torch.testing.assert_close((layer(x) == 0).float().mean(0), torch.full([4], share), atol=0.005, rtol=0)
+    assert layer(x).mean() == pytest.approx(1, abs=0.01)
+    assert layer.eval()(x).equal(x)
 
 
 @pytest.mark.parametrize("widths", [[3], [3, 4], [3, 4, 5], [5, 4, 3, 2], [2, 3, 4, 3, 2]], ids=str)

@@ -184,11 +184,13 @@ def test_folds_are_those_of_scikit_learn_0_19_1(tmp_path, small_pieces):
 
 
 def test_bars_protocol(tmp_path):
-    lines = [line(I2=[100, "", 3][n % 3], C1="ten" if n < 10 else "nine" if n < 19 else "") for n in range(60)]
+    lines = [
+        line(I2=[100, "", 3, 100, 0, 3][n % 6], C1="ten" if n < 10 else "nine" if n < 19 else "") for n in range(60)
+    ]
     schema, data = prepared(tmp_path, lines, protocol="bars", split="random", ratios="1,0,0")
     assert vocabulary(data, "C1") == ["ten"]
-    assert sorted(vocabulary(data, "I2")) == [0, 1, 21]
-    assert 0 not in read_split(data, "train")["I2"].to_pylist(), "a missing number counts as 0"
+    assert sorted(vocabulary(data, "I2")) == [1, 21]
+    assert read_split(data, "train")["I2"].to_pylist().count(0) == 20, "missing and 0 are one"
     assert schema.prepared_with["seed"] == 2018
 
 

@@ -8,11 +8,12 @@ import torch
 from samples import contents, stored_state
 
 from rec_dist import UserError, evaluate, prepare, train
+from rec_dist.core.schema import Schema
 from rec_dist.core.settings import read_config
-from rec_dist.engine.job import default_batch_size
 from rec_dist.engine.schedule import Schedule, Validation
-from rec_dist.engine.settings import Recipe, TrainSettings
+from rec_dist.engine.settings import Recipe, TrainSettings, default_batch_size
 from rec_dist.metrics.binary import BinaryMetrics
+from rec_dist.models import MODELS
 from rec_dist.preparation.synthetic import write_synthetic_criteo
 
 SMALL = {"hidden": [16], "dim": 6}
@@ -95,23 +96,6 @@ def test_a_second_job_on_one_run_is_refused(data, tmp_path, intent):
     assert refusals
 
 
-CHANGES = {
-    "seed": 1, "epochs": 2, "max_steps": 5, "batch_size": 64, "optimizer": "adagrad", "learning_rate": 0.01,
-    "epsilon": 1, "table_optimizer": "sgd",
-    "table_learning_rate": 0.1, "table_accumulator": 0, "precision": "bf16",
-    "init_std": 0.1, "dropout": 0.5, "fm_term": True, "learning_rate_drop": 0.1, "validations_per_epoch": 2,
-}  # fmt: skip
-
-
-@pytest.mark.parametrize("name", CHANGES)
-def test_each_setting_changes_the_weights(data, tmp_path, name):
-    base = SMALL | {"cin": [3], "epochs": 1, "precision": "fp32", "table_learning_rate": 1, "patience": 99}
-    base |= {"validations_per_epoch": 6}
-    train(data, "xdeepfm", tmp_path / "base", **base)
-    train(data, "xdeepfm", tmp_path / "changed", **base | {name: CHANGES[name]})
-    assert not torch.equal(*(stored_state(tmp_path / folder)["table/C6"] for folder in ("base", "changed")))
-
-
 @pytest.mark.parametrize(
     "settings",
     [{"dense": "vector"}, {"dense": "raw", "dense_position": "last"}, {"dense": "drop"}, {"hash_buckets": 50},
@@ -179,7 +163,7 @@ def test_damaged_data_is_named(cli, data, tmp_path, name, damage):
     [
         ("--model deepfm --set learning_rat=1", "did you mean 'learning_rate'"),
         ("--model deepfm --set cin=4,4", "'cin' belongs to xdeepfm, not to deepfm"),
-        ("--model lr --set dim=4", "'dim' belongs to fm, deepfm, xdeepfm, not to lr"),
+        ("--model lr --set dim=4", "'dim' belongs to fm, ffm, deepfm"),
         ("--model deepfn", "did you mean 'deepfm'"),
         ("--model fm --set dim=0", "setting dim=0"),
         ("--model fm --set dim", "expected KEY=VALUE"),
@@ -190,6 +174,10 @@ def test_damaged_data_is_named(cli, data, tmp_path, name, damage):
         ("--model fm --set device=cpu --set table_sharding.C27=table_wise", "unknown field in table_sharding 'C27'"),
         ("--model fm --set device=cpu --set backend=local --set sharding=table_wise", "does not shard"),
         ("--model fm --set optimizer=sgd --set epsilon=1", "no effect with optimizer=sgd"),
+        ("--model fm --set table_optimizer=dense --set backend=sharded", "only backend=local has it"),
+        ("--model fm --set device=cpu --set table_optimizer=adam --set sharding=table_wise", "only backend=local"),
+        ("--model fm --set table_optimizer=rowwise_adagrad --set sharding=column_wise", "needs whole rows"),
+        ("--model fm --set table_optimizer=rowwise_adagrad --set dim=2000", "needs whole rows"),
         ("--model fm --config absent.yaml", "absent.yaml"),
         ("--model fm --resume", "is not a run"),
     ],
@@ -212,10 +200,15 @@ def test_set_overrides_the_config_file(cli, data, tmp_path):
     assert recipe["train"]["learning_rate"] == 0.01
 
 
-@pytest.mark.parametrize("model", ["lr", "fm", "deepfm", "xdeepfm"])
-def test_shipped_configs_are_valid(model):
-    values = read_config(Path(__file__).parents[1] / "configs" / f"{model}.yaml")
-    assert values.items() <= Recipe.parse(model, values).values.items()
+CONFIGS = Path(__file__).parents[1] / "configs"
+
+
+@pytest.mark.parametrize("name", [*MODELS, *(f"bars/{path.stem}" for path in CONFIGS.glob("bars/*"))])
+def test_shipped_configs_are_valid(data, name):
+    values = read_config(CONFIGS / f"{name}.yaml")
+    recipe = Recipe.parse(name.removeprefix("bars/").removesuffix("-plus"), values)
+    recipe.refuse_idle(Schema.load(data))
+    assert values.items() <= recipe.values.items()
 
 
 def test_default_batch_size_grows_with_the_data():

@@ -11,11 +11,14 @@ from itertools import accumulate
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
+
+from rec_dist.core.machine import MMAP_THRESHOLD
 
 LANES = 16
 
@@ -30,6 +33,12 @@ def use_torch_threads() -> int:
     if torch.get_num_threads() != allowed:  # numba's first use gives OpenMP, which torch shares, all the cores
         torch.set_num_threads(allowed)
     return threads
+
+
+def empty(*shape: int) -> torch.Tensor:
+    """A kernel's output. Large blocks are mapped afresh each time, so they come from NumPy, which uses huge pages."""
+    large = 4 * math.prod(shape) >= MMAP_THRESHOLD
+    return torch.from_numpy(np.empty(shape, np.float32)) if large else torch.empty(shape)
 
 
 class _Vector(types.Type):

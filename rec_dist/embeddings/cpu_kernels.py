@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rec_dist.core.simd import compile_kernel, load, prefetch, store, use_torch_threads, zeros
-from rec_dist.embeddings.rules import BETA1, BETA2, Step
+from rec_dist.core.simd import compile_kernel, empty, load, prefetch, store, use_torch_threads, zeros
+from rec_dist.embeddings.rules import BETA1, BETA2, Step, apply_step
 
 Floats = NDArray[np.float32]
 Ids = NDArray[np.int32]
@@ -20,12 +20,14 @@ _TILE = 32  # samples gathered together, so that each group's ids are read a cac
 _AHEAD = 16  # rows between asking for a cache line and using it
 _LINE = 16  # floats in a cache line
 _PART_IDS = 4096  # few enough that their hash table stays in the cache
+_SWEPT_ROWS = 16  # with fewer rows than this for each id, updating every weight is quicker than finding the named ones
+_SWEEP = 1 << 17
 _NO_STATE = torch.zeros(0, 0)
 
 
 def gather(values: Tensor, offsets: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
     (groups, count), dim = ids.shape, values.shape[1] - 1
-    vectors, weights = torch.empty(count, groups, dim), torch.empty(count, groups)
+    vectors, weights = empty(count, groups, dim), empty(count, groups)
     use_torch_threads()
     _gather_kernel(dim)(values.numpy(), offsets.numpy(), ids.numpy(), vectors.numpy(), weights.numpy())
     return vectors, weights
@@ -40,7 +42,13 @@ def update(
     vectors: Tensor,
     weights: Tensor,
 ) -> None:
-    threads = use_torch_threads()
+    threads, first = use_torch_threads(), int(offsets[0])
+    if len(ids) == 1 and values.shape[1] == 1 and len(values) - first < _SWEPT_ROWS * ids.numel():
+        totals = _scatter(ids[0].numpy(), weights.flatten().contiguous().numpy(), len(values) - first, threads)
+        for start in range(0, len(totals), _SWEEP):
+            rows, part = slice(first + start, first + start + _SWEEP), torch.from_numpy(totals[start : start + _SWEEP])
+            apply_step(step, values[rows], {name: state[rows] for name, state in states.items()}, part[:, None])
+        return
     if len(ids) == 1:
         grouped_ids, mentions, bounds = _partition(ids[0].numpy(), max(threads, ids.numel() // _PART_IDS))
         offsets = offsets.repeat(len(bounds) - 1)
@@ -51,6 +59,23 @@ def update(
         *(tensor.contiguous().numpy() for tensor in (*tables, vectors, weights, offsets)),
         *(grouped_ids, mentions, bounds, np.float32(step.rate), np.float32(step.epsilon), threads),
     )
+
+
+@compile_kernel
+def _scatter(ids: Ids, gradients: Floats, rows: int, threads: int) -> Floats:
+    """Each row's total. A thread keeps the ids in its own range of rows, without a branch that it would mispredict."""
+    totals = np.zeros(rows, np.float32)
+    for thread in numba.prange(threads):
+        low, high = rows * np.int64(thread) // threads, rows * (np.int64(thread) + 1) // threads
+        mine = np.empty(_PART_IDS + 1, np.uint64)
+        for start in range(0, len(ids), _PART_IDS):
+            count = np.uint64(0)
+            for n in range(np.uint64(start), np.uint64(min(start + _PART_IDS, len(ids)))):
+                mine[count] = n
+                count += np.uint64((low <= ids[n]) & (ids[n] < high))
+            for n in mine[:count]:
+                totals[np.uint32(ids[n])] += gradients[n]
+    return totals
 
 
 @lru_cache(4)

@@ -1,10 +1,9 @@
 """Settings made definite for the data and the machine at hand, and refused if they cannot run there."""
 
-import math
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 import torch
 
@@ -17,8 +16,6 @@ from rec_dist.engine.settings import Recipe, TrainSettings
 from rec_dist.models.gbdt_lr import GbdtLrSettings
 from rec_dist.transforms.leaves import Forest, fit_forest
 
-_BATCH_SIZES = (128, 4096)
-_STEPS_PER_EPOCH = 200
 _BF16_BATCH_SIZE = 1024  # smaller batches gain little speed, and mean small data, where coarse rounding shows
 
 
@@ -38,12 +35,11 @@ class Job:
 
     @classmethod
     def resolve(cls, data: Path, schema: Schema, recipe: Recipe, workers: int | None) -> Self:
+        recipe = recipe.resolved(schema)
         settings = recipe.train
         device = _device(settings)
         workers = _workers(workers, device)
-        batch_size = settings.batch_size or default_batch_size(
-            round(schema.splits["train"].kept(settings.negative_rate))
-        )
+        batch_size = cast(int, settings.batch_size)
         has_layers = recipe.model_settings.has_layers
         if settings.precision == "bf16" and not has_layers:
             raise UserError(f"setting precision has no effect on {recipe.model}, which multiplies no matrices")
@@ -74,12 +70,6 @@ class Job:
     def __str__(self) -> str:
         workers = f"{self.workers} {self.device} worker{'s' * (self.workers > 1)}"
         return f"{self.recipe.model} on {workers}, {self.backend} tables, {self.precision}, batch {self.batch_size:,}"
-
-
-def default_batch_size(rows: int) -> int:
-    """A power of two that gives small data enough steps to learn in, and large data full speed."""
-    smallest, largest = _BATCH_SIZES
-    return min(largest, max(smallest, 1 << round(math.log2(max(1, rows / _STEPS_PER_EPOCH)))))
 
 
 def _device(settings: TrainSettings) -> str:

@@ -35,7 +35,7 @@ class Learner:
 
     def scale_learning_rates(self, factor: float) -> None:
         self.optimizer.param_groups[0]["lr"] = self._settings.learning_rate * factor
-        self.network.embeddings.set_learning_rate(self._settings.table_learning_rate * factor)
+        self.network.embeddings.set_learning_rate((self._settings.table_learning_rate or 0) * factor)
 
     def steps(self, start: int, stop: int) -> Iterator[Tensor]:
         """Take steps `start` to `stop`, and yield the loss after each."""

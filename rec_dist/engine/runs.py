@@ -33,9 +33,7 @@ class RunFile(RecordFile):
 
     @classmethod
     def of(cls, job: Job, run: Path) -> Self:
-        train = job.recipe.train.model_copy(update={"batch_size": job.batch_size})
-        recipe = job.recipe.model_copy(update={"train": train})
-        return cls(recipe=recipe, data=job.data, data_from_run=Path(os.path.relpath(job.data, run)))
+        return cls(recipe=job.recipe, data=job.data, data_from_run=Path(os.path.relpath(job.data, run)))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A job's settings: the model's own, and those common to all models."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -29,7 +30,7 @@ class TrainSettings(CtrSettings):
     learning_rate: PositiveFloat = 0.0005
     epsilon: PositiveFloat = 0.01
     table_optimizer: Rule = "adagrad"
-    table_learning_rate: PositiveFloat = 0.02
+    table_learning_rate: PositiveFloat | None = None
     table_accumulator: NonNegativeFloat = 10.0
     table_l2: NonNegativeFloat = 0.0
     clip_norm: PositiveFloat | None = None
@@ -62,7 +63,15 @@ class TrainSettings(CtrSettings):
 # These say how a run is computed or when it ends, not what it learns, so a resumed run may change them.
 _MACHINE_SETTINGS = frozenset({"device", "precision", "backend", "sharding", "table_sharding"})
 RESUMABLE_SETTINGS = _MACHINE_SETTINGS | {"epochs", "max_steps", "patience"}
-_RULE_DEFAULTS = {"adam": {"table_learning_rate": 0.001}, "sgd": {"table_learning_rate": 0.3}}
+_RATES_AGAINST_ADAGRAD = {"adam": 0.05, "sgd": 15.0}
+_BATCH_SIZES = (128, 4096)
+_STEPS_PER_EPOCH = 200
+
+
+def default_batch_size(rows: float) -> int:
+    """A power of two that gives small data enough steps to learn in, and large data full speed."""
+    smallest, largest = _BATCH_SIZES
+    return min(largest, max(smallest, 1 << round(math.log2(max(1, rows / _STEPS_PER_EPOCH)))))
 
 
 class Recipe(Record):
@@ -81,12 +90,23 @@ class Recipe(Record):
                 raise UserError(f"setting '{name}' belongs to {', '.join(owners)}, not to {model}")
         refuse_unknown(values, [*own.model_fields, *TrainSettings.model_fields])
         model_settings = own.parse({name: values[name] for name in values if name in own.model_fields})
-        defaults = own.training_defaults | _RULE_DEFAULTS.get(str(values.get("table_optimizer")), {})
-        train = TrainSettings.parse(defaults | {name: values[name] for name in values if name not in own.model_fields})
+        common = {name: values[name] for name in values if name not in own.model_fields}
+        train = TrainSettings.parse(own.training_defaults | common)
         return cls(model=model, model_values=model_settings.model_dump(mode="json"), train=train)
 
     def transform(self, schema: Schema, forest: Forest | None = None) -> Transform:
         return transform_for(schema, self.model_settings, self.train.pooling, forest)
+
+    def resolved(self, schema: Schema) -> Self:
+        """With the settings filled in whose defaults follow from the data."""
+        train = self.train
+        chosen: dict[str, float] = {
+            "batch_size": train.batch_size or default_batch_size(schema.splits["train"].kept(train.negative_rate))
+        }
+        if train.table_learning_rate is None and train.table_optimizer != "dense":
+            rate = self.model_settings.table_rate(self.transform(schema).schema.num_fields)
+            chosen["table_learning_rate"] = float(f"{rate * _RATES_AGAINST_ADAGRAD.get(train.table_optimizer, 1):.2g}")
+        return self.model_copy(update={"train": train.model_copy(update=chosen)})
 
     def refuse_idle(self, schema: Schema) -> None:
         """Refuse a setting that has been changed, yet would change nothing on this data."""
@@ -99,7 +119,7 @@ class Recipe(Record):
             idle["pooling"] = "on a model that sees no multi-valued field"
         if not schema.splits["valid"].rows:
             idle |= dict.fromkeys(["monitor", "learning_rate_drop", "patience"], "without validation rows")
-        defaults = self.parse(self.model, {"table_optimizer": train.table_optimizer}).values
+        defaults = self.parse(self.model, {}).values
         for name, reason in idle.items():
             if self.values[name] != defaults[name]:
                 raise UserError(f"setting {name} has no effect {reason}")

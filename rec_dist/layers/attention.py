@@ -13,6 +13,8 @@ class FieldAttention(nn.Module):
         super().__init__()
         self.projection = Linear(inputs, 3 * heads * head_dim, bias=rectified)
         self.residual = Linear(inputs, heads * head_dim, bias=rectified)
+        for layer in (self.projection, self.residual):  # Xavier's weights let the signal fade through the layers
+            nn.init.kaiming_normal_(layer.weight)
         self.norm = nn.LayerNorm(heads * head_dim) if layer_norm else nn.Identity()
         self.heads, self.scale, self.rectified = heads, head_dim**-0.5 if scaled else 1.0, rectified
 

@@ -24,7 +24,7 @@ def pairwise_dots(x: Embedded) -> Tensor:
 def field_aware_dots(x: Embedded) -> Tensor:
     """FFM's sum over all pairs of ids. Each id's vector is one block for each field that it may meet. -> [batch]"""
     fields = x.vectors.shape[1]
-    dots: Tensor = _FieldAwareDots.apply(x.vectors.unflatten(2, (fields, -1)))
+    dots = across_fields(x.vectors.unflatten(2, (fields, -1)))
     if not x.lists:
         return dots
     vectors, _, lengths, _ = x.lists
@@ -32,6 +32,16 @@ def field_aware_dots(x: Embedded) -> Tensor:
     own_fields = positions.repeat_interleave(lengths.sum(1), output_size=len(vectors))
     own_blocks = vectors.unflatten(1, (fields, -1)).take_along_dim(own_fields[:, None, None], dim=1)[:, 0]
     return dots + _within_lists(own_blocks, lengths).sum(1)
+
+
+def across_fields(blocks: Tensor) -> Tensor:
+    """The sum of `blocks[b, f, g] . blocks[b, g, f]` over f < g."""
+    if blocks.is_cpu and blocks.dtype == torch.float32:
+        from rec_dist.layers.cpu_field_aware import FieldAwareDots  # a GPU machine needs no numba
+
+        dots: Tensor = FieldAwareDots.apply(blocks)
+        return dots
+    return (blocks * blocks.transpose(1, 2)).sum(3).triu(1).sum((1, 2))
 
 
 def squared_values(x: Embedded) -> Tensor:
@@ -74,19 +84,3 @@ class _PairDots(_PairProducts):
         ctx.save_for_backward(vectors, total)
         squares: Tensor = torch.linalg.vector_norm(vectors.flatten(1), dim=1).square()
         return 0.5 * (total.square().sum(1) - squares)
-
-
-class _FieldAwareDots(torch.autograd.Function):
-    """The sum of `blocks[b, f, g] . blocks[b, g, f]` over f < g. Each block's gradient is its partner."""
-
-    @staticmethod
-    def forward(ctx: Any, blocks: Tensor) -> Tensor:
-        partners = blocks.transpose(1, 2).clone(memory_format=torch.contiguous_format)
-        partners.diagonal(0, 1, 2).zero_()
-        ctx.save_for_backward(partners)
-        return 0.5 * (blocks * partners).flatten(1).sum(1)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        partners: Tensor = ctx.saved_tensors[0]
-        return partners * grad[:, None, None, None]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rec_dist.layers.dropout import Dropout
 from rec_dist.layers.matmul import Linear
 from rec_dist.layers.norm import BatchNorm
 
@@ -24,7 +25,7 @@ class MLP(nn.Module):
         self.hidden = nn.ModuleList(Linear(before, after, bias=not batch_norm) for before, after in pairwise(widths))
         self.norms = nn.ModuleList(BatchNorm(width) if batch_norm else nn.Identity() for width in hidden)
         self.activation = _IN_PLACE.get(activation) or getattr(functional, activation)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.output = Linear(widths[-1], 1)
 
     def forward(self, x: Tensor) -> Tensor:

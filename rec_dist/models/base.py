@@ -10,7 +10,7 @@ from rec_dist.core.settings import Settings, Widths
 from rec_dist.layers.mlp import MLP, Activation
 
 Dim = Annotated[int, Field(gt=0, le=4096)]
-Dropout = Annotated[float, Field(ge=0, lt=1)]
+Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class ModelSettings(Settings):
@@ -18,6 +18,10 @@ class ModelSettings(Settings):
 
     training_defaults: ClassVar[dict[str, Any]] = {}
     has_layers: ClassVar[bool] = False
+
+    def table_rate(self, fields: int) -> float:
+        """Adagrad's default. The logit moves with each of a row's ids, so the more there are, the smaller the steps."""
+        return min(0.05, 0.125 / fields**0.5)
 
     def vector_width(self, schema: Schema) -> int:
         return 0
@@ -46,7 +50,7 @@ class DeepSettings(VectorSettings):
 
     hidden: Widths = (400, 400, 400)
     activation: Activation = "relu"
-    dropout: Dropout = 0.0
+    dropout: Share = 0.0
     batch_norm: bool = False
 
     def mlp(self, inputs: int) -> MLP:

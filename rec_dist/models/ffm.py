@@ -11,12 +11,15 @@ from rec_dist.models.base import CtrModel, Dim, ModelSettings
 
 
 class FFMSettings(ModelSettings):
-    training_defaults: ClassVar[dict[str, Any]] = {"table_learning_rate": 0.2, "table_accumulator": 1.0}
+    training_defaults: ClassVar[dict[str, Any]] = {"table_accumulator": 1.0}
 
     dim: Dim = 4
     init_std: PositiveFloat | None = None
     normalise: bool = True
     linear: bool = False
+
+    def table_rate(self, fields: int) -> float:
+        return 0.3 if self.normalise else super().table_rate(fields)
 
     def vector_width(self, schema: Schema) -> int:
         return schema.num_fields * self.dim

@@ -7,11 +7,14 @@ from rec_dist.models.lr import LR
 
 
 class GbdtLrSettings(ModelSettings):
-    trees: Annotated[int, Field(gt=0, le=2000)] = 100
-    leaves: Annotated[int, Field(ge=2, le=4096)] = 12
-    tree_learning_rate: PositiveFloat = 0.1
+    trees: Annotated[int, Field(gt=0, le=2000)] = 200
+    leaves: Annotated[int, Field(ge=2, le=4096)] = 16
+    tree_learning_rate: PositiveFloat = 0.05
     tree_rows: PositiveInt = 1_000_000
     keep_fields: bool = False
+
+    def table_rate(self, fields: int) -> float:
+        return min(0.05, 1 / fields)  # trees agree with each other more than fields do
 
 
 class GbdtLr(LR):

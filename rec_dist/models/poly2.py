@@ -1,4 +1,4 @@
-from typing import Annotated, Any, ClassVar
+from typing import Annotated
 
 from pydantic import Field
 
@@ -7,9 +7,10 @@ from rec_dist.models.lr import LR
 
 
 class Poly2Settings(ModelSettings):
-    training_defaults: ClassVar[dict[str, Any]] = {"table_learning_rate": 0.005}
-
     pair_buckets: Annotated[int, Field(gt=0, le=2**30)] = 2**22
+
+    def table_rate(self, fields: int) -> float:
+        return super().table_rate(fields * (fields - 1) // 2)  # the pairs are one of the fields
 
 
 class Poly2(LR):

@@ -67,6 +67,8 @@ def tokens(field: Field, column: pa.Array) -> pa.Array:
     if field.kind == "category":
         return column
     numbers = _transformed(field, column)
+    if field.missing == "as_zero":  # the two share the id for missing, and no entry of the vocabulary, as in FuxiCTR
+        numbers = np.where(numbers == 0, np.nan, numbers)
     return pa.array(np.ceil(numbers) + 0.0)  # the addition turns -0.0, which has other bits, into 0.0
 
 
