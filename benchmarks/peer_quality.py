@@ -1,6 +1,6 @@
 """Test AUC of DeepCTR-Torch's models on prepared data, as JSON. Runs in the peers' environment.
 
-They keep their own penalties and initial weights, train by Adam, and are picked on validation twice an epoch as ours are.
+They keep their own penalties and initial weights, train by Adam, and like ours validate twice an epoch.
 """
 
 import json

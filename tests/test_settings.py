@@ -13,16 +13,17 @@ from rec_dist.models import MODELS
 
 CHANGES = {
     "seed": 1, "epochs": 3, "max_steps": 5, "batch_size": 64, "optimizer": "adagrad", "learning_rate": 0.01,
-    "epsilon": 1, "table_optimizer": "rowwise_adagrad", "table_learning_rate": 0.1, "table_accumulator": 0,
+    "epsilon": 1, "table_optimizer": "adam", "table_learning_rate": 0.1, "table_accumulator": 0,
     "table_l2": 0.1, "clip_norm": 0.01, "l2": 0.1, "negative_rate": 0.5, "pooling": "mean", "precision": "bf16",
-    "learning_rate_drop": 0.1, "validations_per_epoch": 2, "patience": 1, "monitor": "auc",
+    "learning_rate_drop": 0.1, "validations_per_epoch": 2, "patience": 1,
     "dim": 3, "init_std": 0.1, "hidden": [5, 5], "activation": "tanh", "dropout": 0.5, "batch_norm": True,
     "linear": True, "pair_buckets": 50, "normalise": False, "bi_dropout": 0.5, "cross_layers": 1,
     "structure": "stacked", "cross": "low_rank", "rank": 2, "experts": 2, "cin": [2], "fm_term": True,
     "attention_layers": 1, "heads": 1, "head_dim": 4, "scale_scores": True, "rectify_projections": True,
     "layer_norm": True, "trees": 2, "leaves": 2, "tree_learning_rate": 1, "tree_rows": 200, "keep_fields": True,
 }  # fmt: skip
-PLACING = {"device", "backend", "sharding", "table_sharding"}  # must not change the weights: see test_worker_count
+# `monitor` picks among checkpoints (test_training), and the others must not change the weights (test_worker_count).
+ELSEWHERE = {"monitor", "device", "backend", "sharding", "table_sharding"}
 SMALL = {"hidden": [8], "dim": 6, "cin": [3], "head_dim": 3, "pair_buckets": 1000, "trees": 4}
 BASE = {"epochs": 2, "batch_size": 32, "validations_per_epoch": 6, "patience": 99, "table_learning_rate": 1}
 CTR = [name for name in MODELS if name not in ("din", "dien", "comirec-sa", "comirec-dr")]
@@ -35,7 +36,11 @@ for model, base in [
     ("fm", {"table_optimizer": "sgd", "optimizer": "sgd"}),
     ("fm", {"table_optimizer": "dense", "table_learning_rate": None, "learning_rate": 0.3}),
 ]:
-    CASES += [(model, base, name) for name in TrainSettings.model_fields if name not in PLACING]
+    CASES += [
+        (model, base, name)
+        for name in TrainSettings.model_fields
+        if name not in ELSEWHERE and CHANGES[name] != base.get(name)
+    ]
 CASES += [("dcnv2", {"cross": "mixture"}, name) for name in ("rank", "experts")]
 CASES += [("nfm", {"hidden": []}, name) for name in ("dropout", "batch_norm")]
 
