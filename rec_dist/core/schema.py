@@ -21,6 +21,8 @@ class Field(Record):
 
     A `multi` category holds a list of ids, which is empty if missing. If it is `valued`, each of them is a feature
     with a number that scales its row. A category that `shares` uses that earlier field's vocabulary and table.
+    A `history` is a list in order of time, oldest first, on the table of one single-valued field: its candidate.
+    A row's histories have one length, so that their entries line up, and a missing entry has id 0.
 
     Raw rows have it in `column`, or else under its `name`. It may be only a `part` of that column: the hour or
     weekday of a date, or one position in an array of numbers.
@@ -34,6 +36,7 @@ class Field(Record):
     missing: Literal["own_id", "as_zero", "zero_vector"] = "own_id"
     multi: bool = False
     valued: bool = False
+    history: bool = False
     shares: str | None = None
     vocabulary_crc32: int | None = None
     column: str | None = None
@@ -86,14 +89,27 @@ class Split(Record):
     clicks: int
     group_rows: int
     shards: tuple[Shard, ...]
+    samples: int = 0  # rows that are made from sequences, and not stored
 
     @property
     def rows(self) -> int:
-        return sum(shard.rows for shard in self.shards)
+        return self.samples + sum(shard.rows for shard in self.shards)
 
     def kept(self, negative_rate: float) -> float:
         """How many rows are left, on average, if only that share of the negatives is."""
         return self.clicks + negative_rate * (self.rows - self.clicks)
+
+
+class Sequences(Record):
+    """Data that holds users' sequences. Its fields, `item` and `history`, are those of a raw row to score."""
+
+    protocol: Literal["din", "comirec"]
+    split: Literal["last", "user", "time"]
+    seed: int  # of the held-out negatives
+    user: Field
+    category: Field | None  # None if no item has one
+    shards: tuple[Shard, ...]
+    items: Shard
 
 
 class Schema(RecordFile):
@@ -104,6 +120,7 @@ class Schema(RecordFile):
     splits: dict[str, Split]
     weighted: bool = False
     source: Source = Source()
+    sequences: Sequences | None = None
     prepared_with: dict[str, Any] | None = None
 
     @property
