@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -50,23 +51,32 @@ def write_files(folder: Path, rows: int) -> None:
             ffm.writelines(joined(text["label"], *entries, "\n").to_pylist())
 
 
+def in_child(work: Callable[[], None]) -> None:
+    """Or the commands would inherit this process's peak memory."""
+    if not os.fork():
+        work()
+        os._exit(0)
+    os.wait()
+
+
+def time_prepare(words: list[str | Path], raw: Path, out: Path) -> None:
+    command = [sys.executable, "-m", "rec_dist", "prepare", *words, raw, "--out", out, "--overwrite"]
+    start = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"preparing {raw.name} failed")
+    seconds, size = time.perf_counter() - start, raw.stat().st_size
+    cpu, memory = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6
+    print(f"{raw.name:<16}{size / 1e6:6,.0f} MB  {seconds:5.1f} s  {cpu:5.1f} s of CPU  {memory:.2f} GB", flush=True)
+
+
 def main(folder: Path, rows: int = 2_000_000) -> None:
     if not (folder / "rows.ffm").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        if not os.fork():  # or the commands would inherit this process's peak memory
-            write_files(folder, rows)
-            os._exit(0)
-        os.wait()
+        in_child(lambda: write_files(folder, rows))
     for name, words in COMMANDS.items():
-        command = [sys.executable, "-m", "rec_dist", "prepare", *words, folder / name, "--out", folder / "data"]
-        start = time.perf_counter()
-        process = subprocess.Popen([*command, "--overwrite"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            sys.exit(f"preparing {name} failed")
-        seconds, size = time.perf_counter() - start, (folder / name).stat().st_size
-        cpu, memory = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6
-        print(f"{name:<13}{size / 1e6:6,.0f} MB  {seconds:5.1f} s  {cpu:5.1f} s of CPU  {memory:.2f} GB", flush=True)
+        time_prepare(words, folder / name, folder / "data")
 
 
 if __name__ == "__main__":

@@ -36,7 +36,8 @@ def prepare(
 ) -> Schema:
     """Turn raw files, folders or globs into the prepared folder `out`.
 
-    `kind` is table, criteo, avazu, libffm or libsvm. Keyword `settings` override those in the YAML file `config`.
+    `kind` is table, criteo, avazu, libffm or libsvm for a click log, and amazon, interactions, sequences or comirec
+    for users' histories. Keyword `settings` override those in the YAML file `config`.
     """
     from rec_dist.core.settings import read_config
     from rec_dist.preparation import pipeline

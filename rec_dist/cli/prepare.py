@@ -3,7 +3,7 @@
 import textwrap
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Option
 
@@ -11,9 +11,19 @@ from rec_dist import api
 from rec_dist.cli.display import print_result, show_progress
 from rec_dist.cli.options import Config, Json, Overwrite, Set, settings_of
 
-_NOT_SETTINGS = {"kind", "files", "out", "config", "assignments", "overwrite", "as_json"}
-_ROLES = {"categorical", "numeric", "multi", "dates", "ignore"}
+if TYPE_CHECKING:
+    from rec_dist.core.schema import Schema
 
+_NOT_SETTINGS = {"kind", "files", "out", "config", "assignments", "overwrite", "as_json"}
+_ROLES = {"categorical", "numeric", "multi", "history", "dates", "ignore"}
+_FORMATS = (
+    "Click logs: table (CSV, TSV, JSON lines, Parquet), criteo, avazu, libffm or libsvm. "
+    "Users' histories: amazon, interactions (a table), sequences (lines of: user item item ...) or comirec."
+)
+_SPLITS = "Click logs: random, time (default with --time) or folds. Histories: last, no-valid, user or time."
+_MIN_COUNT = "Rarer values share one id (default: 2 to 10). Histories drop rarer items and users (comirec: 5)."
+
+_behaviour = partial(Option, metavar="COL", rich_help_panel="Users' histories")
 _column = partial(Option, metavar="COL", rich_help_panel="Columns of a table (others are inferred and printed)")
 _columns = partial(_column, metavar="A,B")
 _splitting = partial(Option, rich_help_panel="Splitting")
@@ -22,15 +32,14 @@ _encoding = partial(Option, rich_help_panel="Encoding")
 
 def prepare(
     context: Context,
-    kind: Annotated[
-        str, Argument(metavar="FORMAT", help="table (CSV, TSV, JSON lines, Parquet), criteo, avazu, libffm or libsvm.")
-    ],
+    kind: Annotated[str, Argument(metavar="FORMAT", help=_FORMATS)],
     files: Annotated[list[Path], Argument(help="Files (plain or .gz), folders or globs.")],
     out: Annotated[Path, Option(help="The folder to make.")],
     label: Annotated[str | None, _column(help="0/1, -1/1 or true/false. Default: label.")] = None,
     categorical: Annotated[list[str] | None, _columns(help="Ids and words. Patterns such as 'user_*' work.")] = None,
     numeric: Annotated[list[str] | None, _columns(help="Quantities, or arrays of them.")] = None,
     multi: Annotated[list[str] | None, _columns(help="Lists of ids.")] = None,
+    history: Annotated[list[str] | None, _columns(help="Past ids, oldest first: COL or COL=CANDIDATE.")] = None,
     dates: Annotated[list[str] | None, _columns(help="Dates, which give an hour and a weekday.")] = None,
     ignore: Annotated[list[str] | None, _columns(help="Columns to leave out; '*' for all that have no role.")] = None,
     share: Annotated[list[str] | None, _columns(help="Columns with one vocabulary and table. Repeatable.")] = None,
@@ -38,15 +47,21 @@ def prepare(
     time: Annotated[str | None, _column(help="Dates or numbers, to train on the past and test on the future.")] = None,
     separator: Annotated[str | None, _column(metavar="TEXT", help="What parts the ids of a list in text.")] = None,
     date_format: Annotated[str | None, _column(metavar="TEXT", help="Such as '%d/%m/%Y %H:%M', or s or ms.")] = None,
-    split: Annotated[str | None, _splitting(help="random, time (default with --time), or stratified folds.")] = None,
+    user: Annotated[str | None, _behaviour(help="Default: the one with a usual name, such as user_id.")] = None,
+    item: Annotated[str | None, _behaviour(help="Default: the one with a usual name, such as item_id.")] = None,
+    items: Annotated[list[Path] | None, _behaviour(metavar="FILE", help="A table of items and categories.")] = None,
+    category: Annotated[str | None, _behaviour(help="The column of --items that holds the category.")] = None,
+    meta: Annotated[list[Path] | None, _behaviour(metavar="FILE", help="Amazon's metadata, for categories.")] = None,
+    text_files: Annotated[str | None, _behaviour(metavar="NAME", help="Also write ComiRec's NAME_*.txt.")] = None,
+    split: Annotated[str | None, _splitting(help=_SPLITS)] = None,
     ratios: Annotated[str | None, _splitting(help="Shares of train, valid and test. Default: 8,1,1.")] = None,
     valid: Annotated[list[Path] | None, _splitting(help="Ready-made validation rows. Repeatable.")] = None,
     test: Annotated[list[Path] | None, _splitting(help="Ready-made test rows. Repeatable.")] = None,
     seed: Annotated[int | None, _splitting(help="Seeds the shuffle and the split. Default: 0.")] = None,
-    min_count: Annotated[int | None, _encoding(help="Rarer values share one id. Default: 2 to 10, by rows.")] = None,
+    min_count: Annotated[int | None, _encoding(help=_MIN_COUNT)] = None,
     hash_buckets: Annotated[int | None, _encoding(help="Hash each categorical field to this many ids.")] = None,
     dense: Annotated[str | None, _encoding(help="Numbers as bucket (default), vector, raw, or drop.")] = None,
-    protocol: Annotated[str | None, _encoding(help="bars or autoint: a published way to prepare Criteo.")] = None,
+    protocol: Annotated[str | None, _encoding(help="Histories: din or comirec. Criteo: bars or autoint.")] = None,
     config: Config = None,
     assignments: Set = None,
     overwrite: Overwrite = False,
@@ -60,15 +75,32 @@ def prepare(
         schema = api.prepare(kind, files, out, config=config, overwrite=overwrite, report=report, **settings)
     splits = {name: part.rows for name, part in schema.splits.items()}
     rows = sum(splits.values())
+    values, lines = _sequence_summary(schema, out) if schema.sequences else _field_summary(schema, rows)
+    shares = ", ".join(f"{count:,} {name}" for name, count in splits.items())
+    heading = f"{out}: {rows:,} {'samples' if schema.sequences else 'rows'} ({shares})"
+    print_result(as_json, {"rows": rows, "splits": splits, **values}, heading, *lines)
+
+
+def _field_summary(schema: "Schema", rows: int) -> tuple[dict[str, Any], list[str]]:
     click_rate = sum(part.clicks for part in schema.splits.values()) / rows
     sizes = {field.name: field.size for field in schema.fields}
-    kinds = {field.name: "multi" if field.multi else field.kind for field in schema.fields}
+    kinds = {f.name: "history" if f.history else "multi" if f.multi else f.kind for f in schema.fields}
     ids = sum(field.size for field in schema.fields if not field.shares)
     listed = " ".join(f"{name}={size:,}" for name, size in sizes.items())
-    print_result(
-        as_json,
-        {"rows": rows, "splits": splits, "click_rate": click_rate, "fields": sizes, "kinds": kinds},
-        f"{out}: {rows:,} rows ({', '.join(f'{n:,} {name}' for name, n in splits.items())})",
+    return {"click_rate": click_rate, "fields": sizes, "kinds": kinds}, [
         f"click rate {click_rate:.4f}; {ids:,} ids in {len(sizes)} fields:",
         textwrap.indent(textwrap.fill(listed, 98, break_on_hyphens=False), "  "),
-    )
+    ]
+
+
+def _sequence_summary(schema: "Schema", out: Path) -> tuple[dict[str, Any], list[str]]:
+    from rec_dist.data.histories import Histories
+
+    assert schema.sequences
+    assert schema.prepared_with
+    fields = {"users": schema.sequences.user, "items": schema.fields[0], "categories": schema.sequences.category}
+    counts = {name: field.size - 2 if field else 0 for name, field in fields.items()}
+    counts["interactions"] = len(Histories.load(out, schema).items)
+    rules = {"protocol": schema.sequences.protocol, "split": schema.prepared_with.get("split", schema.sequences.split)}
+    listed = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+    return counts | rules, [f"{listed}; protocol {rules['protocol']}, split {rules['split']}"]

@@ -48,7 +48,7 @@ class Histories:
         elif split == "train":
             first = np.clip(stop - 1, 1, _FIRST_RETRIEVAL_TARGET)
         elif by_user:
-            first = stop * 4 // 5
+            first = np.where(first < stop, stop * 4 // 5, stop)
         return first, np.where(first > 0, np.maximum(stop - first, 0), 0)
 
     def splits(self, protocol: str, by_user: bool) -> dict[str, Split]:

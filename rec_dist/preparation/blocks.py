@@ -1,13 +1,15 @@
 """What every reader yields: some rows of one file, whose columns can be asked for by name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from rec_dist.core.errors import UserError
+from rec_dist.preparation.cells import BadCellError, Converted
 from rec_dist.preparation.files import partitions
 from rec_dist.preparation.text import TextBlock
 
@@ -53,6 +55,15 @@ class Block(ABC):
         rows = len(next(iter(cells.values())))
         cells |= {name: pa.repeat(value, rows) for name, value in self._partitions.items()}
         return {name: cells[found[name]] for name in names}
+
+    def convert(self, cells: Cells, name: str, function: Callable[..., Converted], *arguments: Any) -> Converted:
+        """Apply `function` to one column of `cells`, and name the file, line and column of a cell that it refuses."""
+        try:
+            return function(cells[name], *arguments)
+        except BadCellError as error:
+            if not self.has(name):
+                raise self.lacking(name) from None
+            raise UserError(f"{self.place(error.row)}, column {name}: {error}") from None
 
     def sample(self, rows: int) -> Cells:
         """The first rows of each named column."""

@@ -100,6 +100,12 @@ def as_tokens(cells: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(distinct, _BOOLEANS), pc.ascii_lower(distinct), distinct).take(encoded.indices)
 
 
+def as_present_tokens(cells: pa.Array) -> pa.Array:
+    tokens = as_tokens(cells)
+    refuse(np.asarray(pc.binary_length(tokens)) == 0, tokens, "expected an id, but it is missing")
+    return tokens
+
+
 def _float_tokens(cells: pa.Array) -> pa.Array:
     """pandas stores whole numbers as floats once a column has nulls."""
     numbers = cells.to_numpy(zero_copy_only=False)
@@ -177,13 +183,33 @@ def as_token_lists(cells: pa.Array, separator: str | None) -> pa.Array:
     return list_array(lengths, tokens)
 
 
+def as_history(cells: pa.Array, separator: str | None) -> pa.Array:
+    """Lists of ids in which a missing one keeps its place. Empty text is an empty list."""
+    lists = cells if is_list(cells) else _split(cells, separator)
+    lengths, tokens = convert_entries(lists, as_tokens)
+    if not is_list(cells):
+        kept = np.repeat(lengths > 1, lengths) | (np.asarray(pc.binary_length(tokens)) > 0)
+        lengths, tokens = lengths * kept[np.cumsum(lengths) - 1], tokens.filter(kept)
+    return list_array(lengths, tokens)
+
+
+def as_lists_of_lengths(lists: pa.Array, lengths: NDArray[np.integer]) -> pa.Array:
+    """Text cannot tell an empty list from one missing id, so the first may stand for the second."""
+    own = list_lengths(lists)
+    if len(rows := np.flatnonzero((own != lengths) & (lengths > 1))):
+        reason = f"a row's histories must line up, but this has {own[rows[0]]} entries and another {lengths[rows[0]]}"
+        raise BadCellError(int(rows[0]), reason, pa.scalar(None))
+    return lists if (own == lengths).all() else pc.if_else(own == lengths, lists, pa.scalar([""], lists.type))
+
+
 def _split(cells: pa.Array, separator: str | None) -> pa.Array:
     text = as_tokens(cells) if pa.types.is_floating(cells.type) else as_text(cells)
     if separator is None:
         refuse(pc.binary_length(text), text, "expected a list, found {}: prepare with --separator to read it from text")
     if pc.any(bracketed := pc.starts_with(text, "[")).as_py():  # as pandas writes a list: ['a', 'b']
-        text = pc.if_else(bracketed, pc.replace_substring_regex(text, r"""[\[\]'"]""", ""), text)
-    return pc.split_pattern(text, separator or " ")
+        bare = pc.replace_substring_regex(text, r"""[\[\]'"]""", "")
+        text = pc.if_else(bracketed, pc.replace_substring(bare, ", ", separator or " "), text)
+    return pc.split_pattern(pc.ascii_trim(text, " "), separator or " ")
 
 
 def as_number_arrays(cells: pa.Array, width: int) -> Floats:

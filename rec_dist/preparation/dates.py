@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rec_dist.core.schema import Source
 from rec_dist.preparation.cells import BadCellError, Floats, as_numbers, as_tokens, cast, refuse
 
 LOOKS_LIKE_A_DATE = (
@@ -39,6 +40,13 @@ def as_times(cells: pa.Array, date_format: str | None) -> Floats:
     except BadCellError as error:
         error.row = pc.index(encoded.indices, error.row).as_py()
         raise
+
+
+def as_row_times(cells: pa.Array, source: Source, decimal_marks: str) -> Floats:
+    """The dates or numbers that put rows in order."""
+    times = as_numbers(cells, decimal_marks) if source.numeric_time else as_times(cells, source.date_format)
+    refuse(np.isnan(times), cells, "an order by time needs each row's time, found {}")
+    return times
 
 
 def date_part(times: Floats, part: str) -> pa.Array:

@@ -1,15 +1,17 @@
 """The files that the user's paths, folders and globs stand for."""
 
 import glob
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 from urllib.parse import unquote
 
 from rec_dist.core.errors import UserError
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+Piece = TypeVar("Piece")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,15 @@ class RawFiles:
     @property
     def stored_bytes(self) -> int:
         return sum(path.stat().st_size for path in self.paths)
+
+    def blocks(self, read: Callable[[Path], Iterator[Piece]]) -> Iterator[Piece]:
+        """What `read` makes of each file. All that the user named must have rows."""
+        for name, paths in self.named:
+            block = None
+            for block in (block for path in paths for block in read(path)):
+                yield block
+            if block is None:
+                raise UserError(f"{name}, line 1: the file has no rows" if paths == (name,) else f"{name} has no rows")
 
     def refuse_pipes(self) -> None:
         for path in self.paths:

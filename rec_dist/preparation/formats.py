@@ -11,6 +11,7 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Progress, Report
 from rec_dist.core.schema import LABEL, WEIGHT, Field, Source
 from rec_dist.preparation.blocks import check_column_count
+from rec_dist.preparation.candidates import with_candidates
 from rec_dist.preparation.criteo import CATEGORICAL, NUMERIC
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.parsing import read_blocks
@@ -71,12 +72,14 @@ def _plan_table(files: RawFiles, settings: TableSettings, report: Report, usual:
         # As an id or a quantity, each held-out time would be one that training never saw.
         roles[time] = Role("ignore", "numbers that only order the rows") if numeric_time else Role("dates")
     _report_inferred(roles, report)
+    roles = dict(sorted(roles.items(), key=lambda pair: pair[1].name == "history"))  # a candidate owns its table
     fields = [f for name, role in roles.items() for f in _fields(name, role.name, survey.columns[name], settings)]
     check_column_count(len(fields), str(files.paths[0]))
     fields = _with_free_names(_in_order(fields, settings))
     spelling: dict[str, Any] = {"date_format": settings.date_format, "decimal": settings.decimal}
     source = Source(format="table", label=label, weight=weight, time=time, numeric_time=numeric_time, **spelling)
-    return Plan(source, _sharing(fields, [[survey.find(name) for name in group] for group in settings.share]))
+    groups = [[survey.find(name) for name in group] for group in settings.share]
+    return Plan(source, _sharing(fields, with_candidates(groups, fields, survey, settings, report)))
 
 
 FORMATS = {
@@ -106,8 +109,9 @@ def _in_order(fields: list[Field], settings: DenseSettings) -> list[Field]:
 def _fields(column: str, role: str, sample: ColumnSample, settings: TableSettings) -> Iterator[Field]:
     if role == "categorical":
         yield _category(column, settings)
-    elif role == "multi":
-        yield _category(column, settings, multi=True, separator=settings.separator or _separator(column, sample))
+    elif role in ("multi", "history"):
+        separator = settings.separator or _separator(column, sample)
+        yield _category(column, settings, multi=True, history=role == "history", separator=separator)
     elif role == "dates":
         for part in ("hour", "weekday"):
             yield Field(name=f"{column}_{part}", kind="category", column=column, part=part)

@@ -16,7 +16,7 @@ from rec_dist.data.shards import Columns
 from rec_dist.preparation import cells
 from rec_dist.preparation.blocks import Block, Cells
 from rec_dist.preparation.criteo import criteo_names
-from rec_dist.preparation.dates import as_times, date_part
+from rec_dist.preparation.dates import as_row_times, as_times, date_part
 from rec_dist.preparation.delimited import names_from_header, read_delimited
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.json_lines import read_json_lines
@@ -35,15 +35,15 @@ def read_blocks(
 ) -> Iterator[Block]:
     """All rows in order, in blocks that can be read side by side. `wanted` is None for all columns."""
     unmet, block = list(wanted or ()), None
-    for name, paths in files.named:
-        block = None
-        for block in (block for path in paths for block in _read_file(path, source, wanted, labelled)):
-            unmet = [column for column in unmet if not block.has(column)]
-            yield block
-        if block is None:
-            raise UserError(f"{name}, line 1: the file has no rows" if paths == (name,) else f"{name} has no rows")
+    for block in files.blocks(lambda path: _read_file(path, source, wanted, labelled)):
+        unmet = [column for column in unmet if not block.has(column)]
+        yield block
     if unmet and block:  # JSON may leave a key out of a row, but not out of all
         raise block.lacking(unmet[0])
+
+
+def decimal_marks(source: Source, block: Block) -> str:
+    return _DECIMAL_MARKS.get(source.decimal or "", block.decimal_marks)
 
 
 def _read_file(path: Path, source: Source, wanted: Collection[str] | None, labelled: bool) -> Iterator[Block]:
@@ -85,18 +85,9 @@ class Parser:
         return read_blocks(files, self._source, [*self._wanted, *kept], self._labelled)
 
     def parse(self, block: Block) -> Rows:
-        marks = _DECIMAL_MARKS.get(self._source.decimal or "", block.decimal_marks)
+        marks = decimal_marks(self._source, block)
         raw = block.read(self._wanted, self._numeric if marks == "." else ())
-
-        @cache  # several fields may be parts of one column
-        def convert(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
-            try:
-                return function(raw[name], *arguments)
-            except cells.BadCellError as error:
-                if not block.has(name):
-                    raise block.lacking(name) from None
-                raise UserError(f"{block.place(error.row)}, column {name}: {error}") from None
-
+        convert = cache(partial(block.convert, raw))  # several fields may be parts of one column
         targets, features = {}, {}
         if self._labelled:
             targets[LABEL] = convert(self._source.label, self._labels, block.path)
@@ -107,7 +98,12 @@ class Parser:
             if field.valued:
                 lengths, values = convert(field.values_column, cells.convert_entries, cells.as_present_numbers)
                 features[field.values_column] = cells.list_array(lengths, values.astype(np.float32))
-        return Rows(features, targets, convert(self._time, self._times, marks) if self._time else None)
+        if histories := [field for field in self._fields if field.history]:
+            longest = np.max([cells.list_lengths(features[field.name]) for field in histories], axis=0)
+            for field in histories:
+                lists = {field.raw_column: features[field.name]}
+                features[field.name] = block.convert(lists, field.raw_column, cells.as_lists_of_lengths, longest)
+        return Rows(features, targets, convert(self._time, as_row_times, self._source, marks) if self._time else None)
 
     def _feature(self, field: Field, convert: Convert, marks: str) -> pa.Array:
         column = field.raw_column
@@ -116,7 +112,7 @@ class Parser:
         if field.part is not None:
             return pa.array(convert(column, cells.as_number_arrays, self._widths[column])[:, field.part])
         if field.multi:
-            return convert(column, cells.as_token_lists, field.separator)
+            return convert(column, cells.as_history if field.history else cells.as_token_lists, field.separator)
         if field.kind == "category":
             return convert(column, cells.as_tokens)
         return pa.array(convert(column, cells.as_numbers, marks))
@@ -129,9 +125,3 @@ class Parser:
             usual = self._negative_labels.setdefault(path, negatives[0])
             cells.refuse((labels < 1) & (labels != usual), column, "found {}, but labels are 0/1 or -1/1, not both")
         return np.maximum(labels, 0)
-
-    def _times(self, column: pa.Array, marks: str) -> cells.Floats:
-        source = self._source
-        times = cells.as_numbers(column, marks) if source.numeric_time else as_times(column, source.date_format)
-        cells.refuse(np.isnan(times), column, "a split by time needs each row's time, found {}")
-        return times

@@ -1,4 +1,4 @@
-"""Raw files of any format to prepared data, in three streaming passes.
+"""Raw files of any format to prepared data. Click logs take three streaming passes.
 
 1. Read: parse the files, and set each block aside as provisional codes and numbers.
 2. Shuffle: now that the rows are counted, split them, take note of the training rows, and deal rows to buckets.
@@ -27,6 +27,8 @@ from rec_dist.preparation.fitting import FieldFitter
 from rec_dist.preparation.formats import FORMATS, Plan
 from rec_dist.preparation.packing import Packed, Packing
 from rec_dist.preparation.parsing import Parser
+from rec_dist.preparation.sequences.pipeline import SEQUENCE_FILES, SEQUENCE_FORMATS, prepare_sequences
+from rec_dist.preparation.sequences.settings import HistorySettings
 from rec_dist.preparation.settings import PrepareSettings
 from rec_dist.preparation.shuffling import Shuffler
 from rec_dist.preparation.splits import (
@@ -44,19 +46,23 @@ from rec_dist.preparation.threads import map_in_threads
 BUCKET_ROWS = 1 << 19
 BUCKET_WORDS = 1 << 25  # wide rows and long lists make for buckets of fewer rows
 TIME_SAMPLE_ROWS = 1 << 20
+_OWN_FILES = [VOCABULARY_FILES, *(f"{split}/[0-9]*.parquet" for split in SPLITS), *SEQUENCE_FILES]
 
 
 def prepare(
     kind: str, paths: Sequence[Path], out: Path, values: Mapping[str, Any], overwrite: bool, report: Report
 ) -> Schema:
-    refuse_unknown([kind], FORMATS, "format")
-    settings = FORMATS[kind].settings.parse(values)
-    inputs = [RawFiles.find(names) for names in (paths, settings.valid, settings.test)]
+    refuse_unknown([kind], [*FORMATS, *SEQUENCE_FORMATS], "format")
+    settings = (FORMATS[kind].settings if kind in FORMATS else SEQUENCE_FORMATS[kind]).parse(values)
+    inputs = [RawFiles.find(names) for names in (paths, *settings.other_inputs)]
     _check_inputs(inputs, out)
-    check_replaceable(
-        out, overwrite, Schema.file_name, [VOCABULARY_FILES, *(f"{split}/[0-9]*.parquet" for split in SPLITS)]
-    )
+    check_replaceable(out, overwrite, Schema.file_name, _OWN_FILES)
     keep_heap()
+    if isinstance(settings, HistorySettings):
+        with staged_folder(out) as folder:
+            schema = prepare_sequences(inputs[0], inputs[1], folder, settings, report)
+            schema.save(folder)
+        return schema
     plan = FORMATS[kind].plan(inputs[TRAIN], settings, report)
     if all(field.kind == "raw" for field in plan.fields):
         raise UserError(f"{paths[0]} gives no field with a table, and the models need one: ids, lists or buckets")
@@ -78,7 +84,7 @@ def _check_inputs(inputs: Sequence[RawFiles], out: Path) -> None:
     seen = set()
     for path in (path for files in inputs for path in files.paths):
         if path.resolve() in seen:
-            raise UserError(f"{path} is given twice, which would put the same rows in training and test")
+            raise UserError(f"{path} is given twice, which would count its rows twice")
         if path.resolve().is_relative_to(out.resolve()):
             raise UserError(f"{path} lies inside --out {out}: choose another folder")
         seen.add(path.resolve())

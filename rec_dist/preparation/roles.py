@@ -85,14 +85,14 @@ class ColumnSample:
 class Survey:
     """The first rows of a table, however many files they lie in."""
 
-    def __init__(self, files: RawFiles, label: str) -> None:
+    def __init__(self, files: RawFiles, label: str | None = None) -> None:
         files.refuse_pipes()
         self.columns: dict[str, ColumnSample] = {}
-        rows, self._place = 0, ""
+        rows, self.place = 0, ""
         for block in read_blocks(files, Source(format="table"), None):
-            if not block.has(label):
+            if label and not block.has(label):
                 raise UserError(f"{block.lacking(label)}. A header must name them, and --label the one to predict")
-            self._place = self._place or block.header_place
+            self.place = self.place or block.header_place
             limit = min(SAMPLE_ROWS, _SAMPLE_CELLS // max(1, len(block.names)))
             sample = block.sample(max(0, limit - rows))
             for name, cells in sample.items():
@@ -105,14 +105,17 @@ class Survey:
         self._constant = {name for name, value in folders[0].items() if all(f.get(name) == value for f in folders)}
         self._constant -= set(block.names)
 
+    def has(self, name: str) -> bool:
+        return bool(self._index.matching(name))
+
     def find(self, name: str) -> str:
         """The column's name as the file spells it."""
         match self._index.matching(name):
             case [found]:
                 return found
             case []:
-                raise no_such_column(self._place, name, list(self.columns))
-        raise UserError(f"{self._place}: several columns are named {name}, in different case")
+                raise no_such_column(self.place, name, list(self.columns))
+        raise UserError(f"{self.place}: several columns are named {name}, in different case")
 
     def roles(self, settings: TableSettings, targets: list[str], usual: Mapping[str, str]) -> dict[str, Role]:
         """Each column's role, in the file's order. `targets` are the label and weight, `usual` a format's roles."""
@@ -140,9 +143,15 @@ class Survey:
                 roles[column] = sample.infer(settings.separator)
         return roles
 
+    def histories(self, settings: TableSettings) -> dict[str, str | None]:
+        """Each history's column, and that of its candidate if the setting names it."""
+        pairs = ((word, "") if self.has(word) else word.partition("=")[::2] for word in settings.history)
+        return {self.find(column): self.find(candidate) if candidate else None for column, candidate in pairs}
+
     def _named(self, settings: TableSettings) -> Iterator[tuple[str, str]]:
         for role in _ROLES:
             yield from ((self.find(name), role) for name in getattr(settings, role) if not self._matches(name))
+        yield from ((column, "history") for column in self.histories(settings))
 
     def _patterned(self, settings: TableSettings) -> Iterator[tuple[str, str]]:
         """The longest pattern first, so that * takes only what is left."""

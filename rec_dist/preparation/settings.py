@@ -17,16 +17,22 @@ _PROTOCOLS = {
 _OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value or [])
 _Names = Annotated[tuple[str, ...], CommaSeparated]
 # The schema records what came of these, and not how they were spelled.
-_Paths = Annotated[tuple[Path, ...], _OneOrMore, Field(exclude=True)]
+Paths = Annotated[tuple[Path, ...], _OneOrMore, Field(exclude=True)]
 _Columns = Annotated[_Names, Field(exclude=True)]
-_Text = Annotated[str | None, Field(min_length=1, exclude=True)]
+Text = Annotated[str | None, Field(min_length=1, exclude=True)]
+Ratios = Annotated[tuple[NonNegativeFloat, ...], CommaSeparated]
+
+
+def check_ratios(ratios: tuple[float, ...]) -> None:
+    if len(ratios) != 3 or not ratios[0]:
+        raise ValueError("setting ratios: expected train,valid,test with a share for training, such as 8,1,1")
 
 
 class PrepareSettings(Settings):
     split: Literal["random", "time", "folds"] = "random"
-    ratios: Annotated[tuple[NonNegativeFloat, ...], CommaSeparated] = (8, 1, 1)
-    valid: _Paths = ()
-    test: _Paths = ()
+    ratios: Ratios = (8, 1, 1)
+    valid: Paths = ()
+    test: Paths = ()
     seed: Seed = 0
     min_count: PositiveInt | None = None
     hash_buckets: Annotated[int, Field(gt=0, lt=2**31 - 1)] | None = None
@@ -45,8 +51,7 @@ class PrepareSettings(Settings):
 
     @model_validator(mode="after")
     def _check_splits(self) -> Self:
-        if len(self.ratios) != 3 or not self.ratios[0]:
-            raise ValueError("setting ratios: expected train,valid,test with a share for training, such as 8,1,1")
+        check_ratios(self.ratios)
         if (self.valid and self.ratios[1]) or (self.test and self.ratios[2]):
             raise ValueError("setting ratios: a split that comes ready-made takes a share of 0")
         if self.split == "folds" and self.ratios != (8, 1, 1):
@@ -54,6 +59,10 @@ class PrepareSettings(Settings):
         if self.split == "time" and getattr(self, "time", None) is None:
             raise ValueError("setting split=time needs a table, and its column of times named with --time")
         return self
+
+    @property
+    def other_inputs(self) -> tuple[tuple[Path, ...], ...]:
+        return self.valid, self.test
 
     @property
     def counts_held_out_rows(self) -> bool:
@@ -89,13 +98,14 @@ class TableSettings(DenseSettings):
     categorical: _Columns = ()
     numeric: _Columns = ()
     multi: _Columns = ()
+    history: _Columns = ()  # each a column, or column=candidate
     dates: _Columns = ()
     ignore: _Columns = ()
     share: Annotated[tuple[_Names, ...], _OneOrMore, Field(exclude=True)] = ()
-    weight: _Text = None
-    time: _Text = None
-    separator: _Text = None
-    date_format: _Text = None
+    weight: Text = None
+    time: Text = None
+    separator: Text = None
+    date_format: Text = None
     decimal: Annotated[Literal["point", "comma"] | None, Field(exclude=True)] = None
 
     @classmethod
@@ -111,5 +121,5 @@ class TableSettings(DenseSettings):
 
 class AvazuSettings(TableSettings):
     label: Annotated[str, Field(exclude=True)] = "click"
-    time: _Text = "hour"
-    date_format: _Text = "%y%m%d%H"
+    time: Text = "hour"
+    date_format: Text = "%y%m%d%H"

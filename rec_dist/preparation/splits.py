@@ -32,12 +32,12 @@ def position_cuts(total: int, ratios: Sequence[float]) -> NDArray[np.float64]:
     return np.asarray(np.maximum(1, np.rint(np.cumsum(ratios)[:2] / sum(ratios) * total)))
 
 
-def time_cuts(times: NDArray[np.float64], ratios: Sequence[float]) -> NDArray[np.float64]:
+def time_cuts(times: NDArray[np.float64], ratios: Sequence[float], instead: str = "random") -> NDArray[np.float64]:
     """As near to the ratios as equal times allow, with some rows in each split that has a share."""
     distinct, counts = np.unique(times, return_counts=True)
     if len(distinct) < np.count_nonzero(ratios):
-        raise UserError(f"too few different times ({len(distinct)}) to split by: pass --split random")
-    rows_before = np.cumsum([0, *counts])
+        raise UserError(f"too few different times ({len(distinct)}) to split by: pass --split {instead}")
+    rows_before = np.append(0, np.cumsum(counts))
     cuts, cut = [], 0
     for split, target in enumerate(position_cuts(len(times), ratios)):
         earliest, latest = cut + bool(ratios[split]), len(distinct) - np.count_nonzero(ratios[split + 1 :])

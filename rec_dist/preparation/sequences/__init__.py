@@ -1,0 +1,1 @@
+"""Users' behaviour, from reviews, tables or lines, to one stored history for each user."""

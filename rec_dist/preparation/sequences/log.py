@@ -1,0 +1,51 @@
+"""Interactions in the order of their files, at 16 bytes each: what every format is read into."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from rec_dist.core.progress import Progress, Report
+from rec_dist.preparation.blocks import Block
+from rec_dist.preparation.cells import Floats
+from rec_dist.preparation.counting import ValueCounter
+from rec_dist.preparation.files import RawFiles
+from rec_dist.preparation.keys import Codes
+from rec_dist.preparation.threads import map_in_threads
+
+Part = TypeVar("Part")
+AnyBlock = TypeVar("AnyBlock", bound=Block)
+
+
+class Interactions(NamedTuple):
+    users: pa.Array
+    items: pa.Array
+    times: Floats
+
+
+class Log:
+    """Users and items are the provisional codes of its two counters."""
+
+    def __init__(
+        self, files: RawFiles, blocks: Iterable[AnyBlock], parse: Callable[[AnyBlock], Interactions], report: Report
+    ) -> None:
+        self.user_counter, self.item_counter = ValueCounter(), ValueCounter()
+
+        def coded(block: AnyBlock) -> tuple[Codes, Codes, Floats]:
+            users, items, times = parse(block)
+            return self.user_counter.code(users), self.item_counter.code(items), times
+
+        parts = parse_blocks("reading", files, blocks, coded, report)
+        self.users, self.items, self.times = map(np.concatenate, zip(*parts, strict=True))
+
+
+def parse_blocks(
+    stage: str, files: RawFiles, blocks: Iterable[AnyBlock], parse: Callable[[AnyBlock], Part], report: Report
+) -> Iterator[Part]:
+    """Side by side, with the results in order."""
+    done, total = 0, files.stored_bytes
+    for part, size in map_in_threads(lambda block: (parse(block), block.stored_bytes), blocks):
+        done += size
+        report(Progress(stage, done, total))
+        yield part
