@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rec_dist.core.errors import UserError
 from rec_dist.core.schema import LABEL, WEIGHT, Field, Source
 from rec_dist.data.shards import Columns
 from rec_dist.preparation import cells

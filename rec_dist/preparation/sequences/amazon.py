@@ -123,6 +123,7 @@ def _review_columns(path: Path) -> list[str]:
     asins = [n for n in cells if pc.match_substring_regex(as_tokens(cells[n]), _ASIN).true_count > len(cells[n]) / 2]
     if len(asins) != 1:
         raise UserError(
-            f"{block.place(0)}: cannot tell whether column 1 or 2 holds the ASINs: add a header line, such as user_id,parent_asin,rating,timestamp"
+            f"{block.place(0)}: cannot tell whether column 1 or 2 holds the ASINs: add a header line, "
+            "such as user_id,parent_asin,rating,timestamp"
         )
     return ["1", "2", "4"] if asins == ["2"] else ["2", "1", "4"]

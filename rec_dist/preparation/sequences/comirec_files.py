@@ -1,7 +1,9 @@
 """The text files of ComiRec's release, read and written: NAME_train.txt, NAME_item_map.txt and so on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +13,11 @@ from numpy.typing import NDArray
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.schema import SPLITS
-from rec_dist.preparation.blocks import Block
 from rec_dist.preparation.cells import as_present_numbers, as_present_tokens, as_tokens, cast, refuse
 from rec_dist.preparation.delimited import read_delimited
 from rec_dist.preparation.encoding import Vocabulary
 from rec_dist.preparation.files import RawFiles
-from rec_dist.preparation.keys import Codes, KeyIndex, keys_of
+from rec_dist.preparation.keys import Codes, KeyIndex
 from rec_dist.preparation.sequences.categories import Categories, no_categories
 from rec_dist.preparation.sequences.lines import read_lines, refuse_repeats
 from rec_dist.preparation.sequences.protocols import Behaviour, gather_histories
@@ -53,14 +54,19 @@ def read_text_files(files: RawFiles) -> tuple[Behaviour, Categories]:
     """With their ids and splits. The maps, if they are there, give the raw ids."""
     paths = _find_parts(files)
     ids = {kind: _Ids(kind, paths.get(f"{kind}_map")) for kind in _FIRST_IDS}
-    split_of, parts = np.full(ids["user"].stop, -1, np.int8), []
+    split_of = np.full(ids["user"].stop, -1, np.int8)
+    parts: list[list[NDArray[Any]]] = []
+
+    def users_in(split: int, cells: pa.Array) -> Codes:
+        users = ids["user"].parse(cells)
+        refuse(~np.isin(split_of[users], (-1, split)), cells, "user {} is in an earlier split's file too")
+        split_of[users] = split
+        return users
+
     for index, split in enumerate(SPLITS):
-        for block, (users, items, times) in _read_numbers(paths[split], {"user": ids["user"], "item": ids["item"]}, 1):
-            reason = "user {} is in another split too, and ComiRec holds users out whole"
-            elsewhere = ~np.isin(split_of[users], (-1, index))
-            block.convert({"user": pa.array(users)}, "user", lambda cells: refuse(elsewhere, cells, reason))  # noqa: B023
-            split_of[users] = index
-            parts.append((users, items, times))
+        parts += _read_numbers(
+            paths[split], user=partial(users_in, index), item=ids["item"].parse, time=as_present_numbers
+        )
     if not (split_of == 0).any():
         raise UserError(f"{paths['train']}, line 1: the file has no rows")
     users, items, times = map(np.concatenate, zip(*parts, strict=True))
@@ -71,7 +77,7 @@ def read_text_files(files: RawFiles) -> tuple[Behaviour, Categories]:
     behaviour = Behaviour(histories, ids["user"].names(present[-1]).take(present), Vocabulary(names))
     categories = no_categories(len(names))
     if "item_cate" in paths:
-        for _, (listed, numbers) in _read_numbers(paths["item_cate"], {"item": ids["item"], "category": ids["cate"]}):
+        for listed, numbers in _read_numbers(paths["item_cate"], item=ids["item"].parse, category=ids["cate"].parse):
             categories.of_items[listed[listed <= len(names)]] = numbers[listed <= len(names)]
         categories = categories._replace(names=ids["cate"].names(categories.of_items.max()))
     return behaviour, categories
@@ -125,10 +131,8 @@ class _Ids:
         return pa.concat_arrays(raw).take(order)
 
 
-def _read_numbers(path: Path, ids: dict[str, _Ids], times: int = 0) -> Iterator[tuple[Block, list[NDArray]]]:
-    converters = {name: numbers.parse for name, numbers in ids.items()} | (
-        {"time": as_present_numbers} if times else {}
-    )
-    for block in read_delimited(path, lambda cells, place: (list(converters), False), skip_empty_rows=True):
-        cells = block.read(converters)
-        yield block, [block.convert(cells, name, convert) for name, convert in converters.items()]
+def _read_numbers(path: Path, **parsers: Callable[[pa.Array], Any]) -> Iterator[list[NDArray[Any]]]:
+    """The columns of a file without a header, block by block."""
+    for block in read_delimited(path, lambda cells, place: (list(parsers), False), skip_empty_rows=True):
+        cells = block.read(parsers)
+        yield [block.convert(cells, name, parse) for name, parse in parsers.items()]

@@ -94,7 +94,7 @@ def _string_end(text: Bytes, at: int) -> int:
     quote, at = text[at], at + 1
     while at < len(text):
         byte = text[np.uint64(at)]
-        if byte == quote or byte == _LF or byte == _CR:
+        if byte == quote or byte in (_LF, _CR):
             break
         at += 2 if byte == _BACKSLASH and at + 1 < len(text) and text[at + 1] >= _SPACE else 1
     return at
@@ -130,14 +130,14 @@ def _scan(text: Bytes, keys: Bytes, bounds: NDArray[np.int64]) -> tuple[NDArray[
                     return spans, at
                 if value_start < 0:
                     value_start = at
-                if byte == _QUOTE or byte == _APOSTROPHE:
+                if byte in (_QUOTE, _APOSTROPHE):
                     string_start, string_stop = at + 1, _string_end(text, at)
                     if string_stop == len(text) or text[string_stop] != byte:
                         return spans, at
                     at = string_stop
                 elif depth == 1 and byte == _COLON:
                     key, value_start = _which_key(text, string_start, string_stop, keys, bounds), -1
-                elif depth == 1 and (byte == _COMMA or byte == _CLOSE_DICT):
+                elif depth == 1 and (byte in (_COMMA, _CLOSE_DICT)):
                     if key >= 0:
                         spans[rows, key, 0], spans[rows, key, 1] = value_start, max(value_start, last + 1)
                     key, closed = -1, byte == _CLOSE_DICT

@@ -28,7 +28,7 @@ class HistorySettings(Settings):
 
     @property
     def other_inputs(self) -> tuple[tuple[Path, ...], ...]:
-        return ((),)
+        return ((),)  # no table of items
 
 
 class ComirecSettings(HistorySettings):
