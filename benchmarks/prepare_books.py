@@ -22,7 +22,7 @@ REVIEW = (
 
 
 def prose(rng: np.random.Generator) -> str:
-    """Words with a Zipf law, which gzip shrinks about as much as English."""
+    """Made-up words with a Zipf law."""
     words = ["".join(rng.choice(list("eeettaaooinshrdlucmwfgypb"), 2 + len(str(n)))) for n in range(20_000)]
     words[40], words[400] = "it's", '\\"so\\"'
     return " ".join(words[n - 1] for n in (len(words) ** rng.random(2_000_000)).astype(int))
