@@ -156,6 +156,12 @@ def release(folder, **parts):
     return folder
 
 
+def test_comirec_files_without_categories_are_read_back(tmp_path):
+    rec_dist.prepare("amazon", reviews(tmp_path), tmp_path / "data", protocol="comirec", text_files="book")
+    rec_dist.prepare("comirec", tmp_path / "data/comirec", tmp_path / "again")
+    assert content(tmp_path / "again") == content(tmp_path / "data")
+
+
 def test_comirec_files_without_maps_keep_their_numbers(tmp_path):
     rec_dist.prepare("comirec", release(tmp_path / "raw", item_cate=["4,2", "70,1"]), tmp_path / "data")
     assert vocabulary(tmp_path / "data") == list("123456789")
@@ -176,6 +182,9 @@ def test_comirec_files_without_maps_keep_their_numbers(tmp_path):
         ({"item_map": ["a,1", "b,2"]}, "x_train.txt, line 1, column item: .* to 2, as in x_item_map.txt"),
         ({"item_map": ["a,1", "a,2"]}, "x_item_map.txt, line 2, column 1: 'a' is listed twice"),
         ({"item_map": ["a,1", "b,3"]}, "x_item_map.txt, column 2: .* 2 is not next"),
+        ({"item_map": ["a,1", "b,two"]}, "x_item_map.txt, line 2, column 2: expected a whole number"),
+        ({"item_map": ["a,1", "b;2"]}, "x_item_map.txt, line 2, column 2: expected raw,number"),
+        ({"item_cate": ["70,1"]}, "share no item"),
         ({"y_train": []}, "two data sets"),
     ],
 )

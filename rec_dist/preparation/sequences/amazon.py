@@ -11,10 +11,9 @@ import pyarrow.compute as pc
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Report
-from rec_dist.core.schema import Source
 from rec_dist.preparation.blocks import Block, Cells
 from rec_dist.preparation.cells import as_present_tokens, as_tokens
-from rec_dist.preparation.dates import as_row_times
+from rec_dist.preparation.dates import NUMERIC_TIME, as_row_times
 from rec_dist.preparation.delimited import read_delimited
 from rec_dist.preparation.encoding import Vocabulary
 from rec_dist.preparation.files import RawFiles
@@ -31,7 +30,6 @@ _META_KEYS = (["parent_asin", "categories"], ["asin", "categories", "category"])
 _RATINGS = ("1", "2", "3", "4")
 _ASIN = r"^(B[0-9A-Z]{9}|\d{9}[\dX])$"
 _FIRST_MILLISECONDS = 1e11  # in seconds, the year 5138; in milliseconds, 1973
-_NUMERIC_TIME = Source(numeric_time=True)
 
 
 def read_reviews(files: RawFiles, settings: AmazonSettings, report: Report) -> Log:
@@ -44,7 +42,7 @@ def read_reviews(files: RawFiles, settings: AmazonSettings, report: Report) -> L
     def parse(block: Block) -> Interactions:
         user, item, time = columns[block.path]
         cells = _values(block, columns[block.path])
-        times = block.convert(cells, time, as_row_times, _NUMERIC_TIME, ".")
+        times = block.convert(cells, time, as_row_times, NUMERIC_TIME, ".")
         users, items = (block.convert(cells, name, as_present_tokens) for name in (user, item))
         return Interactions(users, items, np.where(times < _FIRST_MILLISECONDS, times * 1000, times))
 
@@ -114,8 +112,10 @@ def _ratings(path: Path) -> Iterator[Block]:
 
 def _review_columns(path: Path) -> list[str]:
     """Those of the user, the item and the time."""
-    if _holds_records(path) or (block := next(_ratings(path), None)) is None:
-        return _keys(path, _REVIEW_KEYS, "reviews") if _holds_records(path) else []
+    if _holds_records(path):
+        return _keys(path, _REVIEW_KEYS, "reviews")
+    if (block := next(_ratings(path), None)) is None:
+        return []
     if block.names != _RATINGS:
         return next((keys for keys in _REVIEW_KEYS if all(map(block.has, keys))), _REVIEW_KEYS[0])
     # Only the look of the ids tells 2014's user,item from 2018's item,user.

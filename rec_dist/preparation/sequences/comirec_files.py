@@ -1,9 +1,8 @@
 """The text files of ComiRec's release, read and written: NAME_train.txt, NAME_item_map.txt and so on."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,15 +11,19 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from rec_dist.core.errors import UserError
+from rec_dist.core.progress import Report
 from rec_dist.core.schema import SPLITS
-from rec_dist.preparation.cells import as_present_numbers, as_present_tokens, as_tokens, cast, refuse
+from rec_dist.preparation.blocks import Block, Cells
+from rec_dist.preparation.cells import as_present_tokens, as_tokens, cast, refuse
+from rec_dist.preparation.dates import NUMERIC_TIME, as_row_times
 from rec_dist.preparation.delimited import read_delimited
 from rec_dist.preparation.encoding import Vocabulary
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.keys import Codes, KeyIndex
-from rec_dist.preparation.sequences.categories import Categories, no_categories
-from rec_dist.preparation.sequences.lines import read_lines, refuse_repeats
+from rec_dist.preparation.sequences.categories import Categories, match_categories, no_categories
+from rec_dist.preparation.sequences.lines import SplitLines, refuse_repeats
 from rec_dist.preparation.sequences.protocols import Behaviour, gather_histories
+from rec_dist.preparation.text import read_text
 
 TEXT_FOLDER = "comirec"
 _PARTS = (*SPLITS, "item_cate", "user_map", "item_map", "cate_map")
@@ -50,37 +53,46 @@ def _write_numbers(path: Path, columns: Sequence[NDArray[np.integer]]) -> None:
     pyarrow.csv.write_csv(table, path, pyarrow.csv.WriteOptions(include_header=False))
 
 
-def read_text_files(files: RawFiles) -> tuple[Behaviour, Categories]:
-    """With their ids and splits. The maps, if they are there, give the raw ids."""
+def read_text_files(files: RawFiles, report: Report) -> tuple[Behaviour, Categories]:
+    """With their item ids and splits. The maps, if they are there, give the raw ids."""
     paths = _find_parts(files)
-    ids = {kind: _Ids(kind, paths.get(f"{kind}_map")) for kind in _FIRST_IDS}
-    split_of = np.full(ids["user"].stop, -1, np.int8)
-    parts: list[list[NDArray[Any]]] = []
+    user_ids, item_ids, category_ids = (_Ids(kind, paths.get(f"{kind}_map")) for kind in _FIRST_IDS)
+    behaviour = _read_splits([paths[split] for split in SPLITS], user_ids, item_ids)
+    if "item_cate" not in paths or not paths["item_cate"].stat().st_size:
+        return behaviour, no_categories(len(behaviour.items.values))
 
-    def users_in(split: int, cells: pa.Array) -> Codes:
-        users = ids["user"].parse(cells)
+    def parse(block: Block) -> tuple[pa.Array, pa.Array]:
+        cells = block.read(block.names)
+        items = block.convert(cells, "item", item_ids.parse)
+        return item_ids.raw(items), category_ids.raw(block.convert(cells, "category", category_ids.parse))
+
+    catalogue = RawFiles.find([paths["item_cate"]])
+    blocks = catalogue.blocks(lambda path: _rows(path, "item", "category"))
+    return behaviour, match_categories(catalogue, blocks, parse, behaviour.items, report)
+
+
+def _read_splits(paths: Sequence[Path], user_ids: "_Ids", item_ids: "_Ids") -> Behaviour:
+    split_of, parts = np.full(user_ids.stop, -1, np.int8), []
+
+    def claimed(cells: pa.Array, split: int) -> Codes:
+        users = user_ids.parse(cells)
         refuse(~np.isin(split_of[users], (-1, split)), cells, "user {} is in an earlier split's file too")
         split_of[users] = split
         return users
 
-    for index, split in enumerate(SPLITS):
-        parts += _read_numbers(
-            paths[split], user=partial(users_in, index), item=ids["item"].parse, time=as_present_numbers
-        )
-    if not (split_of == 0).any():
-        raise UserError(f"{paths['train']}, line 1: the file has no rows")
+    for split, path in enumerate(paths):
+        for block in _rows(path, "user", "item", "time"):
+            convert = partial(block.convert, block.read(block.names))
+            times = convert("time", as_row_times, NUMERIC_TIME, ".")
+            parts.append((convert("user", claimed, split), convert("item", item_ids.parse), times))
+        if not parts:
+            raise UserError(f"{path}, line 1: the file has no rows")
     users, items, times = map(np.concatenate, zip(*parts, strict=True))
-    present = np.flatnonzero(split_of >= 0)
-    places = np.cumsum(split_of[: present[-1] + 1] >= 0, dtype=np.int32)
-    histories = gather_histories(places[users], items, times, split_of[users].astype(np.uint8), len(present))
-    names = ids["item"].names(items.max())
-    behaviour = Behaviour(histories, ids["user"].names(present[-1]).take(present), Vocabulary(names))
-    categories = no_categories(len(names))
-    if "item_cate" in paths:
-        for listed, numbers in _read_numbers(paths["item_cate"], item=ids["item"].parse, category=ids["cate"].parse):
-            categories.of_items[listed[listed <= len(names)]] = numbers[listed <= len(names)]
-        categories = categories._replace(names=ids["cate"].names(categories.of_items.max()))
-    return behaviour, categories
+    present = split_of[: users.max() + 1] >= 0
+    places = np.cumsum(present, dtype=np.int32)
+    histories = gather_histories(places[users], items, times, split_of[users].astype(np.uint8), int(places[-1]))
+    catalogue = np.arange(1, item_ids.stop if item_ids.mapped else items.max() + 1)
+    return Behaviour(histories, user_ids.raw(np.flatnonzero(present)), Vocabulary(item_ids.raw(catalogue)))
 
 
 def _find_parts(files: RawFiles) -> dict[str, Path]:
@@ -96,32 +108,41 @@ def _find_parts(files: RawFiles) -> dict[str, Path]:
     return found
 
 
+def _rows(path: Path, *names: str) -> Iterator[Block]:
+    return read_delimited(path, lambda cells, place: (names, False), skip_empty_rows=True)
+
+
+class _MapLines(SplitLines):
+    """Lines of `raw,number`. The release quotes nothing, and a category's name may have commas."""
+
+    def _read(self, names: Collection[str], numeric: Collection[str]) -> Cells:
+        halves = pc.extract_regex(self.text(), r"^(?P<1>.*),(?P<2>[^,]*)$")
+        self.convert({"2": self.text()}, "2", partial(refuse, halves.is_null()), "expected raw,number, found {}")
+        return dict(zip(self.names, halves.flatten(), strict=True))
+
+
 class _Ids:
     """The numbers that the files give to users, items or categories."""
 
     def __init__(self, kind: str, map_path: Path | None) -> None:
-        self._first, self._map_path, self.stop = _FIRST_IDS[kind], None, _UNMAPPED_IDS
-        self._raw = self._read_map(map_path) if map_path else None
-        if self._raw is not None:
-            self._map_path, self.stop = map_path, self._first + len(self._raw)
+        self._first, self.stop, self.mapped = _FIRST_IDS[kind], _UNMAPPED_IDS, ""
+        if map_path:
+            self._raw = self._read_map(map_path)
+            self.stop, self.mapped = self._first + len(self._raw), f", as in {map_path.name}"
 
-    def names(self, largest: int) -> pa.Array:
-        numbers = pa.array(np.arange(self._first, largest + 1))
-        return (numbers if self._raw is None else self._raw).cast(pa.large_string())
+    def raw(self, numbers: NDArray[np.integer]) -> pa.Array:
+        return (self._raw.take(numbers - self._first) if self.mapped else pa.array(numbers)).cast(pa.large_string())
 
     def parse(self, cells: pa.Array) -> Codes:
-        mapped = f", as in {self._map_path.name}" if self._map_path else ""
-        reason = f"expected a whole number from {self._first} to {self.stop - 1:,}{mapped}, found {{}}"
+        reason = f"expected a whole number from {self._first} to {self.stop - 1:,}{self.mapped}, found {{}}"
         numbers = cast(as_tokens(cells), pa.int64(), reason).to_numpy()
         refuse((numbers < self._first) | (numbers >= self.stop), cells, reason)
         return numbers.astype(np.int32)
 
     def _read_map(self, path: Path) -> pa.Array:
-        """Lines of `raw,number`. The release quotes nothing, and a category's name may have commas."""
         raw, numbers, seen = [pa.array([], pa.string())], [np.zeros(0, np.int32)], KeyIndex()
-        for block in read_lines(path):
-            halves = pc.extract_regex(block.text(), r"^(?:(?P<1>.*),)?(?P<2>[^,]*)$")
-            cells = dict(zip("12", halves.flatten(), strict=True))
+        for block in map(_MapLines, read_text(path)):
+            cells = block.read(block.names)
             raw.append(block.convert(cells, "1", as_present_tokens))
             numbers.append(block.convert(cells, "2", self.parse))
             block.convert({"1": raw[-1]}, "1", refuse_repeats, seen, "{} is listed twice")
@@ -129,10 +150,3 @@ class _Ids:
         if len(wrong := np.flatnonzero(listed[order] != self._first + np.arange(len(order)))):
             raise UserError(f"{path}, column 2: the numbers must count up, but {self._first + wrong[0]} is not next")
         return pa.concat_arrays(raw).take(order)
-
-
-def _read_numbers(path: Path, **parsers: Callable[[pa.Array], Any]) -> Iterator[list[NDArray[Any]]]:
-    """The columns of a file without a header, block by block."""
-    for block in read_delimited(path, lambda cells, place: (list(parsers), False), skip_empty_rows=True):
-        cells = block.read(parsers)
-        yield [block.convert(cells, name, parse) for name, parse in parsers.items()]

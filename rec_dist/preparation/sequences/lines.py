@@ -1,7 +1,7 @@
 """Lines of `user item item ...`, oldest first."""
 
 from collections.abc import Collection, Iterator
-from pathlib import Path
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -18,31 +18,44 @@ from rec_dist.preparation.sequences.settings import LineSettings
 from rec_dist.preparation.sequences.tables import has_usual_name
 from rec_dist.preparation.text import read_text
 
+_FOREIGN_MARKS = ',;|"[\0'  # of other ways to write a list
 _REPEATED = "user {} has a line already; a row for each interaction needs `prepare interactions`"
 
 
-class WholeLines(LineBlock):
-    """One column, for lines that have no fixed number of delimiters."""
+class SplitLines(LineBlock):
+    """Two columns, which a subclass parts by a rule of its own."""
 
-    names = ("1",)
+    names = ("1", "2")
 
     def text(self) -> pa.Array:
-        return pc.utf8_trim_whitespace(self.convert(self.read(self.names), "1", as_text))
+        lines = {"1": pa.array([line for _, line in self.source.lines()], pa.binary())}
+        return pc.utf8_trim_whitespace(self.convert(lines, "1", as_text))
 
+
+class _Sequences(SplitLines):
     def _read(self, names: Collection[str], numeric: Collection[str]) -> Cells:
-        return {"1": pa.array([line for _, line in self.source.lines()], pa.binary())}
+        return self._cells
 
-
-def read_lines(path: Path) -> Iterator[WholeLines]:
-    return map(WholeLines, read_text(path))
+    @cached_property
+    def _cells(self) -> Cells:
+        """Each line's user, and the list of its items."""
+        lines = self.text()
+        words = pc.utf8_split_whitespace(lines)
+        if (row := pc.index(pc.match_substring_regex(lines, f"[{_FOREIGN_MARKS}]"), True).as_py()) >= 0:
+            column, word = next((n, w) for n, w in enumerate(words[row].as_py(), 1) if set(w) & set(_FOREIGN_MARKS))
+            raise UserError(f"{self.place(row)}, column {column}: expected ids parted by spaces, found {word[:40]!r}")
+        users = as_tokens(pc.list_element(words, 0))
+        if self.source.first_line == 1 and has_usual_name(users[0].as_py(), "user"):
+            raise UserError(f"{self.place(0)}, column 1: these lines take no header; a table is for `interactions`")
+        return {"1": users, "2": pc.list_slice(words, 1)}
 
 
 def read_sequences(files: RawFiles, settings: LineSettings, report: Report) -> Log:
     seen = KeyIndex()
 
-    def blocks() -> Iterator[WholeLines]:
-        for block in files.blocks(read_lines):
-            block.convert({"1": _words(block)[0]}, "1", refuse_repeats, seen, _REPEATED)
+    def blocks() -> Iterator[_Sequences]:
+        for block in files.blocks(lambda path: map(_Sequences, read_text(path))):
+            block.convert(block.read(block.names), "1", refuse_repeats, seen, _REPEATED)
             yield block
 
     log = Log(files, blocks(), _interactions, report)
@@ -51,23 +64,10 @@ def read_sequences(files: RawFiles, settings: LineSettings, report: Report) -> L
     return log
 
 
-def _interactions(block: WholeLines) -> Interactions:
-    users, items = _words(block)
+def _interactions(block: _Sequences) -> Interactions:
+    users, items = block.read(block.names).values()
     users = users.take(np.repeat(np.arange(len(users)), list_lengths(items)))
     return Interactions(users, as_tokens(items.flatten()), np.zeros(len(users)))
-
-
-def _words(block: WholeLines) -> tuple[pa.Array, pa.Array]:
-    """Each line's user, and the list of its items."""
-    lines = block.text()
-    words = pc.utf8_split_whitespace(lines)
-    if (row := pc.index(pc.match_substring_regex(lines, r'[,;|"\[\x00]'), True).as_py()) >= 0:
-        column, word = next((n, w) for n, w in enumerate(words[row].as_py(), 1) if set(w) & set(',;|"[\0'))
-        raise UserError(f"{block.place(row)}, column {column}: expected ids parted by spaces, found {word[:40]!r}")
-    users = as_tokens(pc.list_element(words, 0))
-    if block.source.first_line == 1 and has_usual_name(users[0].as_py(), "user"):
-        raise UserError(f"{block.place(0)}, column 1: these lines take no header; a table needs `prepare interactions`")
-    return users, pc.list_slice(words, 1)
 
 
 def refuse_repeats(ids: pa.Array, seen: KeyIndex, reason: str) -> None:

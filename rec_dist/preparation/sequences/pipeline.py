@@ -56,7 +56,7 @@ def prepare_sequences(
     files: RawFiles, catalogue: RawFiles, folder: Path, settings: HistorySettings, report: Report
 ) -> Schema:
     if not isinstance(settings, SequenceSettings):
-        return _write(folder, *read_text_files(files), settings, protocol="comirec", split="user", seed=0)
+        return _write(folder, *read_text_files(files, report), settings, protocol="comirec", split="user", seed=0)
     readers = _READERS[type(settings)]
     behaviour = apply_protocol(readers.log(files, settings, report), settings, report)
     categories = no_categories(len(behaviour.items.values))
