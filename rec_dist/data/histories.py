@@ -41,7 +41,7 @@ class Histories:
 
     def targets(self, split: str, protocol: str, by_user: bool) -> tuple[Ints, Ints]:
         """For each user, the first position to predict in `split`, and how many there are."""
-        cuts = [np.zeros_like(self.lengths), self.valid_from, self.test_from, self.lengths]
+        cuts: list[NDArray[np.integer]] = [np.zeros_like(self.lengths), self.valid_from, self.test_from, self.lengths]
         first, stop = (cut.astype(np.int64) for cut in cuts[SPLITS.index(split) :][:2])
         if protocol == "din":
             first = np.maximum(first, 1)
@@ -62,7 +62,8 @@ class Histories:
 
     def save(self, folder: Path) -> tuple[Shard, ...]:
         cuts = np.unique(np.searchsorted(self.starts[:-1], np.arange(0, self.starts[-1], _SHARD_INTERACTIONS)))
-        lists, shards = pa.LargeListArray.from_arrays(self.starts, self.items), []
+        lists = pa.LargeListArray.from_arrays(self.starts, self.items)
+        shards: list[Shard] = []
         table = pa.table({"items": lists, "valid_from": self.valid_from, "test_from": self.test_from})
         for first, stop in zip(cuts, [*cuts[1:], len(table)], strict=True):
             shards.append(_write(folder, f"histories/{len(shards):05}.parquet", table[first:stop]))
