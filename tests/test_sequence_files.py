@@ -59,16 +59,19 @@ def test_seconds_and_milliseconds_can_be_mixed(tmp_path):
     assert stored_items(tmp_path / "data") == naive_items(LOG)
 
 
-@pytest.mark.parametrize(("protocol", "expected"), [("comirec", "Kid's ]{}"), ("din", 'Café "{}"')])
+@pytest.mark.parametrize(("protocol", "expected"), [("comirec", "first"), ("din", "last")])
 def test_each_protocol_takes_its_own_category_path(tmp_path, protocol, expected):
+    def name(path, item):
+        return path + ["", ", ]", "'s", ' "Café"', " \\ ' \""][int(item[-1]) % 5]
+
     def line(item):
-        paths = [["Books", f"Kid's ]{item[-1]}"], ["Other"], ["Kindle", "eBooks", f'Café "{item[-1]}"']]
+        paths = [["Books", name("first", item)], ["Other"], ["Kindle", "eBooks", name("last", item)]]
         return repr({"title": DECOY, "asin": item, "related": {"categories": []}, "categories": paths, "price": 1.5})
 
-    meta = write(tmp_path / "meta.json.gz", map(line, ["unreviewed", *ITEMS]))
+    meta = write(tmp_path / "meta.json.gz", map(line, ["unreviewed0", *ITEMS]))
     rec_dist.prepare("amazon", reviews(tmp_path), tmp_path / "data", protocol=protocol, meta=meta)
     found = stored_categories(tmp_path / "data")
-    assert found == {item: expected.format(item[-1]) for item in vocabulary(tmp_path / "data")}
+    assert found == {item: name(expected, item) for item in vocabulary(tmp_path / "data")}
 
 
 @pytest.mark.parametrize("keys", [("asin", "category"), ("asin", "categories"), ("parent_asin", "categories")])

@@ -7,7 +7,6 @@ import ast
 import json
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from rec_dist.preparation.text import TextBlock
 
 _LF, _CR, _SPACE, _QUOTE, _APOSTROPHE, _BACKSLASH, _COLON, _COMMA = b"\n\r \"'\\:,"
 _OPEN_DICT, _CLOSE_DICT, _OPEN_LIST, _CLOSE_LIST = b"{}[]"
+_JSON = json.JSONDecoder(parse_float=str)
 
 Bytes = NDArray[np.uint8]
 
@@ -72,10 +72,11 @@ def _plain(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-@lru_cache(1 << 16)
 def _value(spelled: str) -> Any:
+    # Most literals are JSON but for their quotes, and JSON is far quicker to parse.
+    as_json = spelled if '"' in spelled or "\\" in spelled else spelled.replace("'", '"')
     with suppress(ValueError, RecursionError):
-        return json.loads(spelled or "null", parse_float=str)
+        return _JSON.decode(as_json or "null")
     try:
         return ast.literal_eval(spelled)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
