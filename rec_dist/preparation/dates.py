@@ -7,12 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rec_dist.core.schema import Source
 from rec_dist.preparation.cells import BadCellError, Floats, as_numbers, as_tokens, cast, refuse
 
 LOOKS_LIKE_A_DATE = (
     r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
     r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d{4}|[A-Za-z]{3,9} \d\d?,? \d{4})($|[ T]\d)"
 )
+NUMERIC_TIME = Source(numeric_time=True)
 EPOCH_UNITS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 _ISO_FORMS = {
     rf"^\d{{4}}-\d\d-\d\d([ T]\d\d(:\d\d(:\d\d(\.\d{digits})?)?)?{zone}$": pa.timestamp(unit, in_zone)
@@ -39,6 +41,13 @@ def as_times(cells: pa.Array, date_format: str | None) -> Floats:
     except BadCellError as error:
         error.row = pc.index(encoded.indices, error.row).as_py()
         raise
+
+
+def as_row_times(cells: pa.Array, source: Source, decimal_marks: str) -> Floats:
+    """The dates or numbers that put rows in order."""
+    times = as_numbers(cells, decimal_marks) if source.numeric_time else as_times(cells, source.date_format)
+    refuse(np.isnan(times), cells, "an order by time needs each row's time, found {}")
+    return times
 
 
 def date_part(times: Floats, part: str) -> pa.Array:
