@@ -1,6 +1,6 @@
 """Test AUC of each model under default settings on a raw Criteo file, beside scikit-learn and DeepCTR-Torch.
 
-Usage: python benchmarks/quality.py FILE. Each seed makes its own split. Needs `make test`'s and the peers' environments.
+Usage: python benchmarks/quality.py FILE. Each seed makes its own split. Needs the peers' environment too.
 """
 
 import sys
@@ -18,6 +18,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import rec_dist
 from rec_dist.models import MODELS
+from rec_dist.models.base import CtrModel
 
 
 def logistic_regression(data):
@@ -41,7 +42,7 @@ if __name__ == "__main__":
             ours["scikit-learn"].append(logistic_regression(data))
             for model, auc in last_json(PEERS_PYTHON, HERE / "peer_quality.py", data, seed).items():
                 theirs[model].append(auc)
-            for model in MODELS:
+            for model in (name for name in MODELS if issubclass(MODELS[name], CtrModel)):
                 rec_dist.train(data, model, Path(scratch, model), seed=seed)
                 metrics = rec_dist.evaluate(Path(scratch, model))
                 ours[model].append((metrics.auc, metrics.logloss))

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from rec_dist.engine.bench import BenchResult
     from rec_dist.engine.loop import TrainResult
     from rec_dist.engine.settings import Recipe
-    from rec_dist.metrics.binary import BinaryMetrics
+    from rec_dist.metrics import Metrics
+    from rec_dist.serving.recommending import Recommendation
 
 PathLike = str | Path
 DEMO_ROWS = 200_000
@@ -84,11 +85,13 @@ def evaluate(
     data: PathLike | None = None,
     workers: int | None = None,
     device: str = "auto",
+    cutoffs: Sequence[int] | str | None = None,
+    diversity: float | None = None,
     report: Report = silent,
-) -> BinaryMetrics:
+) -> Metrics:
     """Exact metrics of a run's best checkpoint on a split (by default, test), or on labelled raw rows `data`.
 
-    `data` may also be the prepared folder, if that has moved.
+    `data` may also be the prepared folder, if that has moved. `cutoffs` and `diversity` are for retrieval models.
     """
     from rec_dist.core.schema import SPLITS, Schema
     from rec_dist.core.settings import refuse_unknown
@@ -102,12 +105,12 @@ def evaluate(
     if data is not None and not Path(data, Schema.file_name).exists():
         if split is not None or workers not in (None, 1):
             raise UserError("a raw file is evaluated whole, by one worker: leave out --split and --workers")
-        job = scoring.scoring_job(opened, opened.folder, 1, device)
+        job = scoring.scoring_job(opened, opened.folder, 1, device, cutoffs=cutoffs, diversity=diversity)
         return launch(partial(scoring.evaluate_raw, opened, job, RawFiles.find([Path(data)])), job, report)
     split = split or "test"
     refuse_unknown([split], SPLITS, "split")
     folder = opened.find_data(Path(data) if data else None)
-    job = scoring.scoring_job(opened, folder, workers, device)
+    job = scoring.scoring_job(opened, folder, workers, device, cutoffs=cutoffs, diversity=diversity)
     if not job.schema.splits[split].rows:
         raise UserError(f"{folder} has no {split} rows")
     check_shards(folder, job.schema, [split])
@@ -139,6 +142,47 @@ def predict(
         return launch(partial(scoring.predict, opened, job, files, staging, out.suffix, keep), job, report)
 
 
+def recommend(
+    run: PathLike,
+    *,
+    history: Sequence[str | int] | None = None,
+    user: str | int | None = None,
+    users: Sequence[str | int] | PathLike | None = None,
+    top: int = 10,
+    exclude_seen: bool = False,
+    diversity: float | None = None,
+    data: PathLike | None = None,
+    device: str = "auto",
+    report: Report = silent,
+) -> list[Recommendation]:
+    """The `top` items for a history (oldest first), a known user, or several: a list, or a file with one to a line.
+
+    Users' histories are read from the prepared folder; `data` names it if it has moved.
+    """
+    from rec_dist.engine.runs import Run
+    from rec_dist.launchers import launch
+    from rec_dist.serving import recommending, scoring
+
+    opened = Run.open(Path(run))
+    if not opened.retrieves:
+        raise UserError(
+            f"{run} is a run of {opened.file.recipe.model}, which scores given rows: use `rec-dist predict`"
+        )
+    if sum(given is not None for given in (history, user, users)) != 1 or top < 1:
+        raise UserError("give one of --history, --user and --users, and a --top of 1 or more")
+    job = scoring.scoring_job(opened, opened.folder, 1, device, diversity=diversity)
+    if history is not None:
+        items = history.split(",") if isinstance(history, str) else history
+        queries = [recommending.query_of_history(opened, [str(item) for item in items])]
+    else:
+        names = (
+            recommending.read_users(Path(users)) if isinstance(users, PathLike) else [user] if users is None else users
+        )
+        folder = opened.find_data(Path(data) if data else None)
+        queries = recommending.queries_of_users(opened, folder, [str(name) for name in names])
+    return launch(partial(recommending.recommend, opened, job, queries, top, exclude_seen), job, report)
+
+
 def bench(
     model: str,
     *,
@@ -150,7 +194,7 @@ def bench(
     report: Report = silent,
     **settings: Any,
 ) -> BenchResult:
-    """Time training steps for about `seconds`, on prepared `data` or a generated workload (by default, criteo)."""
+    """Time training steps for about `seconds`, on prepared `data` or a generated workload."""
     from rec_dist.core.schema import Schema
     from rec_dist.data.shards import check_shards
     from rec_dist.data.workloads import write_workload
@@ -164,7 +208,11 @@ def bench(
     with TemporaryDirectory() as scratch:
         folder = Path(data or scratch)
         if not data:
-            write_workload(workload or "criteo", folder)
+            write_workload(
+                workload or ("amazon" if model.startswith(("din", "dien", "comirec")) else "criteo"),
+                folder,
+                model.startswith("comirec"),
+            )
         job = Job.resolve(folder, Schema.load(folder), recipe, workers)
         check_shards(folder, job.schema, ["train"])
         recipe.refuse_idle(job.schema)
@@ -173,7 +221,7 @@ def bench(
         return launch(partial(timing.bench, job, seconds), job, report)
 
 
-def demo(*, model: str = "deepfm", workers: int | None = None, report: Report = silent) -> BinaryMetrics:
+def demo(*, model: str = "deepfm", workers: int | None = None, report: Report = silent) -> Metrics:
     """Generate, prepare, train and test on synthetic rows, in a temporary folder. By default, on two workers."""
     import torch
 

@@ -12,6 +12,7 @@ from rec_dist.cli.display import print_result, show_progress
 from rec_dist.cli.options import Config, Json, Overwrite, Set, settings_of
 from rec_dist.cli.prepare import prepare
 from rec_dist.core.errors import UserError
+from rec_dist.core.progress import Message
 
 app = typer.Typer(
     help="A distributed trainer for recommendation models.",
@@ -22,9 +23,15 @@ app = typer.Typer(
 app.command(no_args_is_help=True)(prepare)
 
 Run = Annotated[Path, Argument(help="A folder made by `train`.")]
-Model = Annotated[str, Option(help="lr, poly2, fm, ffm, deepfm, nfm, dcn, dcnv2, xdeepfm, autoint or gbdt-lr.")]
+Model = Annotated[
+    str,
+    Option(
+        help="lr, poly2, fm, ffm, deepfm, nfm, dcn, dcnv2, xdeepfm, autoint, gbdt-lr, din, dien, comirec-sa or -dr."
+    ),
+]
 Workers = Annotated[int | None, Option(help="Default: one per GPU, or 1. Several run on Ray Train.")]
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
+Diversity = Annotated[float | None, Option(help="What an item loses for each one of its category above it.")]
 
 
 @app.command()
@@ -54,7 +61,8 @@ def train(
             **settings,
         )
     values = asdict(result)
-    values |= values.pop("validation") or {}
+    del values["validation"]
+    values |= result.validation.as_dict() if result.validation else {}
     speed = f" at {result.rows_per_s:,.0f} rows/s" if result.rows_per_s else ""
     kept = f"validation {result.validation}" if result.validation else "the last, as there are no validation rows"
     print_result(
@@ -71,13 +79,24 @@ def evaluate(
     split: Annotated[str | None, Option(help="train, valid or test (default).")] = None,
     data: Annotated[Path | None, Option(help="Labelled raw rows, or the prepared folder if it has moved.")] = None,
     workers: Workers = None,
+    cutoffs: Annotated[str | None, Option(metavar="K,K", help="List lengths, for retrieval. Default: 20,50.")] = None,
+    diversity: Diversity = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Exact AUC and logloss of a run's best checkpoint."""
+    """Exact metrics of a run's best checkpoint."""
     with show_progress() as report:
-        metrics = api.evaluate(run, split=split, data=data, workers=workers, device=device, report=report)
-    print_result(as_json, asdict(metrics), f"{split or data or 'test'}: {metrics}")
+        metrics = api.evaluate(
+            run,
+            split=split,
+            data=data,
+            workers=workers,
+            device=device,
+            cutoffs=cutoffs,
+            diversity=diversity,
+            report=report,
+        )
+    print_result(as_json, metrics.as_dict(), f"{split or data or 'test'}: {metrics}", *metrics.details())
 
 
 @app.command()
@@ -98,9 +117,47 @@ def predict(
 
 
 @app.command()
+def recommend(
+    run: Run,
+    history: Annotated[str | None, Option(metavar="ID,ID", help="Raw item ids, oldest first.")] = None,
+    user: Annotated[str | None, Option(help="A raw user id.")] = None,
+    users: Annotated[Path | None, Option(help="A file with a raw user id on each line.")] = None,
+    top: Annotated[int, Option(help="How many items.")] = 10,
+    exclude_seen: Annotated[bool, Option("--exclude-seen", help="Leave out the items of the history.")] = False,
+    diversity: Diversity = None,
+    data: Annotated[Path | None, Option(help="The prepared folder, if it has moved.")] = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """The best items of the whole catalogue, from a retrieval model."""
+    with show_progress() as report:
+        results = api.recommend(
+            run,
+            history=history,
+            user=user,
+            users=users,
+            top=top,
+            exclude_seen=exclude_seen,
+            diversity=diversity,
+            data=data,
+            device=device,
+            report=report,
+        )
+        if unknown := [name for result in results for name in result.unknown]:
+            report(Message(f"warning: {len(unknown):,} unknown ids were left out: {', '.join(unknown[:10])}"))
+    lines = [
+        "\t".join([*([str(result.user)] if users else []), item, f"{score:.4f}"])
+        for result in results
+        for item, score in zip(result.items, result.scores, strict=True)
+    ]
+    values = {"users": list(map(asdict, results)), "unknown": unknown} if users else asdict(results[0])
+    print_result(as_json, values, *lines)
+
+
+@app.command()
 def bench(
     model: Model,
-    workload: Annotated[str | None, Option(help="criteo (default) or criteo-large.")] = None,
+    workload: Annotated[str | None, Option(help="criteo, criteo-large or amazon. Default: by the model.")] = None,
     data: Annotated[Path | None, Option(help="A prepared folder, in place of a workload.")] = None,
     seconds: Annotated[float, Option(min=0, max=86_400, help="About how long to measure.")] = 10,
     workers: Workers = None,
@@ -131,7 +188,7 @@ def demo(model: Model = "deepfm", workers: Annotated[int, Option()] = 2, as_json
     """Generate synthetic Criteo-format rows, then prepare, train and test on them."""
     with show_progress() as report:
         metrics = api.demo(model=model, workers=workers, report=report)
-    print_result(as_json, asdict(metrics), f"{model} on synthetic data: test {metrics}")
+    print_result(as_json, metrics.as_dict(), f"{model} on synthetic data: test {metrics}")
 
 
 @app.command()

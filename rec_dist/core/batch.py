@@ -29,9 +29,11 @@ class Batch(NamedTuple):
     scales: Tensor | None  # [batch, tables]: what multiplies the rows of `ids.single`, unless all are 1
     listed_scales: Tensor | None  # [ids]: the same for `ids.listed`
     lengths: Tensor  # [listed fields, batch]: how `ids.listed` divides into lists
+    field_counts: tuple[int, ...]  # the sum of each field's lengths
     raw: Tensor  # [batch, raw fields]
     labels: Tensor  # [batch]
     weights: Tensor  # [batch]; a row that only fills the batch has 0
+    groups: Tensor | None  # [batch]: each row's user, for GAUC
 
 
 class Lists(NamedTuple):
@@ -41,6 +43,17 @@ class Lists(NamedTuple):
     scales: Tensor | None  # [ids]
     lengths: Tensor  # [fields, batch]
     valued: bool  # whether each id is a feature of its own, as in libffm and libsvm files
+
+
+class Behaviour(NamedTuple):
+    """A candidate and the history before it. An entry is the vectors of its fields, such as item and category."""
+
+    candidate: Tensor  # [batch, width]
+    history: Tensor  # [ids, width]: row after row, oldest first, without padding
+    lengths: Tensor  # [batch]
+    negatives: Tensor | None  # [ids, width]: in training, for each entry, another that was not chosen
+    context: Tensor  # [batch, context width]: the other fields' vectors and the raw numbers
+    linear: Tensor  # [batch]: bias plus the first-order terms of all but the history
 
 
 @dataclass(frozen=True)

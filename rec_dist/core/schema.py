@@ -7,6 +7,8 @@ from rec_dist.core.records import Record, RecordFile
 
 LABEL = "label"
 WEIGHT = "__weight__"
+GROUP = "__group__"
+DRAW = "__draw__"  # in training, a random number that follows from the seed and the row's place in the epoch
 MISSING_ID = 0
 SPLITS = ("train", "valid", "test")
 
@@ -127,6 +129,10 @@ class Schema(RecordFile):
     def embedded(self) -> list[Field]:
         """The fields that own table rows, in the order that models see."""
         return [field for field in self.fields if field.kind != "raw"]
+
+    @property
+    def histories(self) -> list[Field]:
+        return [field for field in self.fields if field.history]
 
     @property
     def raw(self) -> list[Field]:

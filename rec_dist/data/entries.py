@@ -1,8 +1,9 @@
 """Any kind of embedded field as the same thing: ids, each with the number that scales its row."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from rec_dist.core.schema import MISSING_ID, Field
@@ -28,6 +29,15 @@ class Entries(NamedTuple):
     def rows(self) -> NDArray[np.int32]:
         """The row of the batch that each id is in."""
         return np.arange(len(self.lengths), dtype=np.int32).repeat(self.lengths)
+
+
+def runs(starts: NDArray[np.integer], lengths: NDArray[np.integer]) -> NDArray[np.int64]:
+    """The ranges from each start, joined."""
+    return np.asarray((starts - np.cumsum(lengths) + lengths).repeat(lengths) + np.arange(lengths.sum()), np.int64)
+
+
+def as_lists(lengths: NDArray[np.integer], entries: NDArray[Any]) -> pa.Array:
+    return pa.ListArray.from_arrays(np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32), entries)
 
 
 def entries_of(field: Field, columns: Columns, pooling: Pooling = "sum") -> Entries:

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rec_dist.core.schema import LABEL, WEIGHT, Schema
+from rec_dist.core.schema import DRAW, LABEL, WEIGHT, Schema
 from rec_dist.data.shards import Columns, columns_of, row_groups, shard_layout
 
 # Windows are long enough that a rank's share spans several row groups. Changing either changes the row order.
@@ -81,7 +81,7 @@ class Reader:
         kept = schema.splits[split].kept(negative_rate) / self.rows
         batch_size = round(batch_size / kept)
         self._window_steps = max(1, round(_WINDOW_STEPS * kept), _WINDOW_ROWS // batch_size)
-        self._negative_rate = negative_rate
+        self._negative_rate, self._draws_wanted = negative_rate, bool(schema.histories) and seed is not None
         self._schema = schema
         self._groups = row_groups(folder, schema, split)
         self._batch_size = batch_size
@@ -123,14 +123,20 @@ class Reader:
         parts.append(_filler(self._schema))
         labels = _joined([part[LABEL] for part in parts])
         filler_row = len(labels) - 1
+        draws = np.zeros(len(labels), np.uint64)
+        if self._negative_rate < 1 or self._draws_wanted:
+            draws[order] = np.random.PCG64([self._seed or 0, window.epoch, 0, 1]).advance(start).random_raw(len(order))
         if self._negative_rate < 1:
-            stream = np.random.PCG64([self._seed or 0, window.epoch, 0, 1]).advance(start)
-            order[np.random.Generator(stream).random(len(order)) >= self._negative_rate + labels[order]] = filler_row
+            order[draws[order] / 2.0**64 >= self._negative_rate + labels[order]] = filler_row
         order = np.pad(order, (0, self._slots * window.steps - len(order)), constant_values=filler_row)
         order = order.reshape(self._slots, window.steps).T
         order = (_compacted(order, filler_row) if self._negative_rate < 1 else order).flatten()
         columns = {name: _joined([part[name] for part in parts]).take(order) for name in parts[0]}
-        return {WEIGHT: (order != filler_row).astype(np.float32)} | columns
+        return (
+            {WEIGHT: (order != filler_row).astype(np.float32)}
+            | columns
+            | ({DRAW: draws[order]} if self._draws_wanted else {})
+        )
 
     def _read(self, epoch: int, start: int, stop: int) -> tuple[list[Columns], NDArray[np.int64]]:
         """The row groups under rows `start` to `stop` of the epoch's stream, and where in them those rows are."""

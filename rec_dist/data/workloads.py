@@ -1,13 +1,15 @@
 """Named table shapes, and prepared data generated to them for benchmarks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rec_dist.core.schema import LABEL, SPLITS, Field, Schema, Split
+from rec_dist.core.schema import LABEL, SPLITS, Field, Schema, Sequences, Split
 from rec_dist.core.settings import refuse_unknown
+from rec_dist.data.entries import as_lists
+from rec_dist.data.histories import Histories, save_categories
 from rec_dist.data.shards import GROUP_ROWS, Columns, write_shard
 
 # About the distinct values of C1..C26 in the Kaggle training file: 34 M in all, or 1.04 M when capped.
@@ -19,7 +21,8 @@ FILTERED_SIZES = tuple(min(size, 128_000) for size in KAGGLE_SIZES)
 _BUCKET_SIZES = (100,) * 13
 
 WORKLOADS = {"criteo": _BUCKET_SIZES + FILTERED_SIZES, "criteo-large": _BUCKET_SIZES + KAGGLE_SIZES}
-_SHARDS, _GROUPS_PER_SHARD = 4, 8
+AMAZON_ITEMS, AMAZON_CATEGORIES = 63_002, 802
+_SHARDS = 4
 
 
 def log_uniform_ids(rng: np.random.Generator, size: int, count: int) -> NDArray[np.int32]:
@@ -27,21 +30,67 @@ def log_uniform_ids(rng: np.random.Generator, size: int, count: int) -> NDArray[
     return ((size + 1.0) ** rng.random(count) - 1).astype(np.int32)
 
 
-def write_workload(name: str, folder: Path) -> None:
-    """Write a million training rows with random labels, as prepared data."""
-    refuse_unknown([name], WORKLOADS, "workload")
+def write_workload(name: str, folder: Path, as_sequences: bool = False) -> None:
+    """Write training rows with random labels, as prepared data. Retrieval models take `amazon` as users' sequences."""
+    refuse_unknown([name], [*WORKLOADS, "amazon"], "workload")
     rng = np.random.default_rng(0)
-    fields = tuple(
-        Field(name=f"F{n}", kind="category", size=size, hashed=True) for n, size in enumerate(WORKLOADS[name])
+    if name != "amazon":
+        fields = [_field(f"F{n}", size) for n, size in enumerate(WORKLOADS[name])]
+        _write_rows(folder, fields, lambda: {f.name: log_uniform_ids(rng, f.size, GROUP_ROWS) for f in fields}, 8)
+        return
+    item, category = _field("item", AMAZON_ITEMS), _field("category", AMAZON_CATEGORIES)
+    history, category_history = (
+        _field(name, field.size).model_copy(update={"multi": True, "history": True, "shares": field.name})
+        for name, field in (("history", item), ("category_history", category))
     )
+    categories = log_uniform_ids(rng, category.size, item.size)
 
-    def groups() -> Iterator[Columns]:
-        for _ in range(_GROUPS_PER_SHARD):
-            labels = rng.permutation(GROUP_ROWS) < GROUP_ROWS // 4
-            ids = {field.name: log_uniform_ids(rng, field.size, GROUP_ROWS) for field in fields}
-            yield {LABEL: labels.astype(np.int32), **ids}
+    def items(count: int) -> NDArray[np.int32]:
+        return 1 + log_uniform_ids(rng, item.size - 2, count)
 
-    shards = tuple(write_shard(folder, f"train/{n}.parquet", fields, groups()) for n in range(_SHARDS))
+    def rows() -> Columns:
+        lengths = history_lengths(rng, GROUP_ROWS)
+        candidates, entries = items(GROUP_ROWS), items(lengths.sum())
+        lists = as_lists(lengths, entries), as_lists(lengths, categories[entries])
+        return {
+            "item": candidates,
+            "category": categories[candidates],
+            "history": lists[0],
+            "category_history": lists[1],
+        }
+
+    if not as_sequences:
+        _write_rows(folder, [item, category, history, category_history], rows, 2)
+        return
+    lengths = (4 + history_lengths(rng, 25_000)).astype(np.int32)
+    histories = Histories(items(lengths.sum()), np.cumsum([0, *lengths]), lengths, lengths)
+    shards, listing = histories.save(folder), save_categories(folder, categories)
+    sequences = Sequences(
+        protocol="comirec",
+        split="user",
+        seed=0,
+        user=_field("user", 25_002),
+        category=None,
+        shards=shards,
+        items=listing,
+    )
+    Schema(fields=(item, history), splits=histories.splits("comirec", by_user=True), sequences=sequences).save(folder)
+
+
+def history_lengths(rng: np.random.Generator, count: int) -> NDArray[np.int64]:
+    return np.clip(np.rint(rng.lognormal(1.6, 1.1, count)), 1, 100).astype(np.int64)
+
+
+def _field(name: str, size: int) -> Field:
+    return Field(name=name, kind="category", size=size, hashed=True)
+
+
+def _write_rows(folder: Path, fields: list[Field], group: Callable[[], Columns], groups_per_shard: int) -> None:
+    labels = (np.random.default_rng(0).permutation(GROUP_ROWS) < GROUP_ROWS // 4).astype(np.int32)
+    shards = tuple(
+        write_shard(folder, f"train/{n}.parquet", fields, ({LABEL: labels} | group() for _ in range(groups_per_shard)))
+        for n in range(_SHARDS)
+    )
     splits = dict.fromkeys(SPLITS, Split(clicks=0, group_rows=GROUP_ROWS, shards=()))
     splits["train"] = Split(clicks=sum(shard.rows for shard in shards) // 4, group_rows=GROUP_ROWS, shards=shards)
-    Schema(fields=fields, splits=splits).save(folder)
+    Schema(fields=tuple(fields), splits=splits).save(folder)

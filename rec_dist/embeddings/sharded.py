@@ -24,6 +24,7 @@ from rec_dist.embeddings.base import Embeddings, Lookup, Tables, TableShard
 from rec_dist.embeddings.placement import Placement
 from rec_dist.embeddings.planning import Slab, collection_of, plan_tables
 from rec_dist.embeddings.rules import BETA1, BETA2, TableOptimizer, apply_step
+from rec_dist.layers.packing import permute
 
 # Each rule in FBGEMM, and TorchRec's names for its states.
 _FUSED_RULES = {
@@ -177,7 +178,7 @@ class _ShardedLookup(Lookup):
         found, plan = self._arrived("single"), self._tables.plan
         slabs, keys = found.values().unflatten(1, (-1, plan.slab_width)), tuple(plan.slabs["single"])
         if keys != tuple(found.keys()):
-            slabs = _Reordered.apply(slabs, _places(keys, tuple(found.keys()), slabs.device))
+            slabs = permute(slabs, 1, *_places(keys, tuple(found.keys()), slabs.device))
         return slabs.reshape(len(slabs), -1, plan.slabs_per_table * plan.slab_width)
 
     def _listed(self) -> Tensor:
@@ -190,23 +191,11 @@ class _ShardedLookup(Lookup):
         return torch.cat([torch.cat(parts[slab::count]) for slab in range(count)], dim=1)
 
 
-class _Reordered(torch.autograd.Function):
-    """`x[:, order]` for a permutation, whose gradient needs no summing."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, order: Tensor) -> Tensor:
-        ctx.order = order
-        return x.index_select(1, order)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return grad.index_select(1, ctx.order.argsort()), None
-
-
 @cache
-def _places(keys: tuple[str, ...], among: tuple[str, ...], device: torch.device) -> Tensor:
+def _places(keys: tuple[str, ...], among: tuple[str, ...], device: torch.device) -> tuple[Tensor, Tensor]:
     """TorchRec returns the tables in the order of their shardings."""
-    return torch.tensor([among.index(key) for key in keys], device=device)
+    order = torch.tensor([among.index(key) for key in keys], device=device)
+    return order, order.argsort()
 
 
 def _part_at(state: Any, offsets: list[int]) -> Tensor:

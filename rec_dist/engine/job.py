@@ -35,6 +35,7 @@ class Job:
 
     @classmethod
     def resolve(cls, data: Path, schema: Schema, recipe: Recipe, workers: int | None) -> Self:
+        recipe.check_fits(schema)
         recipe = recipe.resolved(schema)
         settings = recipe.train
         device = _device(settings)
@@ -97,7 +98,7 @@ def _has_bf16(device: str) -> bool:
 
 
 def _placement(recipe: Recipe, schema: Schema, device: str, workers: int) -> Placement | None:
-    settings, seen = recipe.train, recipe.transform(schema).schema
+    settings, seen = recipe.train, recipe.seen(schema)
     refuse_unknown(settings.table_sharding, {field.table for field in seen.embedded}, "field in table_sharding")
     named = {"sharding": settings.sharding} | {f"table_sharding.{k}": v for k, v in settings.table_sharding.items()}
     named = {setting: sharding for setting, sharding in named.items() if sharding != "auto"}

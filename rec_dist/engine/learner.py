@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from rec_dist.core.batch import Batch, Rows
+from rec_dist.core.batch import Rows
 from rec_dist.core.ranks import Ranks
 from rec_dist.embeddings.base import Lookup
 from rec_dist.embeddings.rules import TableOptimizer
@@ -13,6 +13,7 @@ from rec_dist.engine.job import Job
 from rec_dist.engine.network import Network
 from rec_dist.engine.settings import TrainSettings
 from rec_dist.layers.norm import statistics_over
+from rec_dist.tasks.base import NamesIds
 
 
 class Learner:
@@ -22,7 +23,7 @@ class Learner:
         # These settings count in one row's gradient, which makes them mean the same at any batch size.
         accumulator, epsilon = settings.table_accumulator / job.batch_size**2, settings.epsilon / job.batch_size
         self.network = Network(job, ranks, TableOptimizer(settings.table_optimizer, accumulator, epsilon))
-        self.reader = self.network.reader("train", job.batch_size, settings.seed, settings.negative_rate)
+        self.reader = self.network.task.samples("train", job.batch_size, settings.seed)
 
         parameters = list(self.network.parameters().values())
         # All dense gradients are views of one buffer, so that one all-reduce serves them.
@@ -47,7 +48,7 @@ class Learner:
             generator.manual_seed(hash((self._settings.seed, step, self._ranks.rank)) % 2**63)
             yield self.step(*looked_up)
 
-    def step(self, batch: Batch, lookup: Lookup, rows: Rows) -> Tensor:
+    def step(self, batch: NamesIds, lookup: Lookup, rows: Rows) -> Tensor:
         task = self.network.task
         if not task.training:
             task.train()

@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -18,7 +18,7 @@ from rec_dist.engine.learner import Learner
 from rec_dist.engine.runs import METRICS
 from rec_dist.engine.schedule import Schedule, Validation
 from rec_dist.engine.tensor_files import NotFiniteError
-from rec_dist.metrics.binary import BinaryMetrics
+from rec_dist.metrics import Metrics
 
 _STEPS_PER_LOOK = 20  # reading the loss makes a GPU's host wait, so it is not done every step
 
@@ -29,7 +29,7 @@ class TrainResult:
     best_step: int
     stopped_early: bool
     rows_per_s: float | None  # over this job's training steps, if it took any
-    validation: BinaryMetrics | None  # of the best checkpoint
+    validation: Metrics | None  # of the best checkpoint
 
 
 def train(job: Job, run: Path, ranks: Ranks, report: Report) -> TrainResult:
@@ -84,13 +84,13 @@ def train(job: Job, run: Path, ranks: Ranks, report: Report) -> TrainResult:
 
 def _validate(learner: Learner, step: int, scheduled: bool) -> Validation:
     metrics = learner.network.evaluate(learner.network.held_out("valid"))
-    if not math.isfinite(metrics.logloss):
+    if not math.isfinite(metrics.cost("logloss")):
         raise NotFiniteError
     return Validation(step=step, metrics=metrics, scheduled=scheduled)
 
 
 def _write_metrics(run: Path, history: tuple[Validation, ...], per_epoch: int) -> None:
-    lines = [{"step": entry.step, "epoch": entry.step / per_epoch, **asdict(entry.metrics)} for entry in history]
+    lines = [{"step": entry.step, "epoch": entry.step / per_epoch, **entry.metrics.as_dict()} for entry in history]
     (run / METRICS).write_text("".join(json.dumps(line) + "\n" for line in lines))
 
 

@@ -1,21 +1,22 @@
 """One rank's part of a model: the task with its dense layers, and the tables."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from rec_dist.core.batch import Batch, Rows
+from rec_dist.core.batch import Rows
 from rec_dist.core.ranks import Ranks
-from rec_dist.data.reader import Reader
 from rec_dist.data.shards import Columns
 from rec_dist.embeddings.base import Embeddings, Lookup
 from rec_dist.embeddings.local import LocalEmbeddings
 from rec_dist.embeddings.rules import TableOptimizer
 from rec_dist.engine.job import Job
-from rec_dist.metrics.binary import BinaryMetrics
+from rec_dist.metrics import Metrics
 from rec_dist.models import MODELS
-from rec_dist.tasks.ctr import CtrTask
+from rec_dist.tasks import task_for
+from rec_dist.tasks.base import Problem
 
 SCORING_BATCH_SIZE = 4096  # per rank
 
@@ -27,18 +28,19 @@ class Network:
         recipe = job.recipe
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(recipe.train.seed)
-            transform = recipe.transform(job.schema, job.forest)
-            self.task = CtrTask(transform, MODELS[recipe.model], recipe.model_settings, recipe.train).to(ranks.device)
+            problem = Problem(
+                job.data, job.schema, MODELS[recipe.model], recipe.model_settings, recipe.train, job.forest, ranks
+            )
+            self.task = task_for(problem).to(ranks.device)
         self.embeddings = self._embeddings(table_optimizer)
 
     def parameters(self) -> dict[str, Tensor]:
         """What the dense optimizer trains."""
         return dict(self.task.named_parameters()) | self.embeddings.parameters()
 
-    def looked_up(self, batches: Iterable[Columns]) -> Iterator[tuple[Batch, Lookup, Rows]]:
+    def looked_up(self, batches: Iterable[Columns]) -> Iterator[tuple[Any, Lookup, Rows]]:
         """Each batch with its rows. The next batch's ids are on their way before this one is handed over."""
-        made = (self.task.batch(columns, self.ranks.device) for columns in batches)
-        requests = ((batch, self.embeddings.request(batch.ids)) for batch in made)
+        requests = ((batch, self.embeddings.request(batch.ids)) for batch in map(self.task.batch, batches))
         upcoming = next(requests, None)
         while upcoming:
             batch, lookup = upcoming
@@ -46,20 +48,16 @@ class Network:
             upcoming = next(requests, None)
             yield batch, lookup, rows
 
-    def reader(self, split: str, batch_size: int, seed: int | None = None, negative_rate: float = 1.0) -> Reader:
-        job, ranks = self.job, self.ranks
-        return Reader(job.data, job.schema, split, batch_size, ranks.rank, ranks.size, seed, negative_rate)
-
     def held_out(self, split: str) -> Iterator[Columns]:
         rows = self.job.schema.splits[split].rows
-        reader = self.reader(split, min(rows, SCORING_BATCH_SIZE * self.ranks.size))
+        reader = self.task.samples(split, min(rows, SCORING_BATCH_SIZE * self.ranks.size), None)
         return reader.batches(0, reader.steps_per_epoch)
 
     @torch.no_grad()
-    def evaluate(self, batches: Iterable[Columns]) -> BinaryMetrics:
+    def evaluate(self, batches: Iterable[Columns]) -> Metrics:
         """Always in fp32, so that a score depends on the weights alone."""
         self.task.eval()
-        return self.task.evaluate(((batch, rows) for batch, _, rows in self.looked_up(batches)), self.ranks)
+        return self.task.evaluate(((batch, rows) for batch, _, rows in self.looked_up(batches)), self.embeddings)
 
     def _embeddings(self, optimizer: TableOptimizer | None) -> Embeddings:
         if self.job.placement is None:

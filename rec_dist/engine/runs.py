@@ -14,6 +14,7 @@ from rec_dist.core.outputs import check_replaceable, hidden_sibling
 from rec_dist.core.progress import Report
 from rec_dist.core.records import RecordFile
 from rec_dist.core.schema import Schema
+from rec_dist.data.histories import ITEMS_FILE
 from rec_dist.data.vocabularies import VOCABULARY_FILES, copy_vocabularies
 from rec_dist.engine.checkpoints import CHECKPOINTS, TrainingState, latest_state
 from rec_dist.engine.job import Job
@@ -53,6 +54,10 @@ class Run:
             raise UserError(f"{self.folder} has no checkpoint yet: go on with `rec-dist train --resume`")
         return state
 
+    @property
+    def retrieves(self) -> bool:
+        return self.schema.sequences is not None and self.schema.sequences.protocol == "comirec"
+
     def with_forest(self, job: Job) -> Job:
         return replace(job, forest=Forest.load(self.folder)) if job.needs_forest else job
 
@@ -85,7 +90,7 @@ class Run:
 def new_run(folder: Path, job: Job, overwrite: bool, report: Report) -> Iterator[Job]:
     """Make RUN, and yield the job ready to start. If it fails before its first checkpoint, leave all as it was."""
     job.recipe.refuse_idle(job.schema)
-    own_files = [Schema.file_name, Forest.file_name, VOCABULARY_FILES, METRICS, f"{CHECKPOINTS}/*/*"]
+    own_files = [Schema.file_name, Forest.file_name, ITEMS_FILE, VOCABULARY_FILES, METRICS, f"{CHECKPOINTS}/*/*"]
     check_replaceable(folder, overwrite, RunFile.file_name, own_files)
     job = job.fitted(report)
     earlier = hidden_sibling(folder, "old")
@@ -99,6 +104,8 @@ def new_run(folder: Path, job: Job, overwrite: bool, report: Report) -> Iterator
         RunFile.of(job, folder).save(folder)
         job.schema.save(folder)
         copy_vocabularies(job.data, folder, job.schema.fields)
+        if job.schema.sequences:
+            shutil.copyfile(job.data / ITEMS_FILE, folder / ITEMS_FILE)
         if job.forest:
             job.forest.save(folder)
         yield job

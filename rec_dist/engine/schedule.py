@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from rec_dist.core.records import Record
 from rec_dist.engine.settings import TrainSettings
-from rec_dist.metrics.binary import BinaryMetrics
+from rec_dist.metrics import Metrics
 
 
 class Validation(Record):
     step: int
-    metrics: BinaryMetrics
+    metrics: Metrics
     scheduled: bool  # False when the run merely ended here
 
 
@@ -42,5 +42,4 @@ class Schedule:
         return gains
 
     def _cost(self, validation: Validation) -> float:
-        auc = validation.metrics.auc
-        return -auc if self.settings.monitor == "auc" and auc is not None else validation.metrics.logloss
+        return validation.metrics.cost(self.settings.monitor)

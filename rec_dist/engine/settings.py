@@ -14,13 +14,13 @@ from rec_dist.embeddings.placement import Sharding
 from rec_dist.embeddings.rules import Rule
 from rec_dist.models import MODELS
 from rec_dist.models.base import ModelSettings
-from rec_dist.tasks.ctr import CtrSettings
+from rec_dist.models.behaviour import BehaviourSettings
+from rec_dist.models.comirec import RetrievalSettings
+from rec_dist.tasks.base import TaskSettings
 from rec_dist.transforms import transform_for
-from rec_dist.transforms.base import Transform
-from rec_dist.transforms.leaves import Forest
 
 
-class TrainSettings(CtrSettings):
+class TrainSettings(TaskSettings):
     seed: Seed = 0
     epochs: PositiveInt = 10
     max_steps: PositiveInt | None = None
@@ -94,8 +94,26 @@ class Recipe(Record):
         train = TrainSettings.parse(own.training_defaults | common)
         return cls(model=model, model_values=model_settings.model_dump(mode="json"), train=train)
 
-    def transform(self, schema: Schema, forest: Forest | None = None) -> Transform:
-        return transform_for(schema, self.model_settings, self.train.pooling, forest)
+    def seen(self, schema: Schema) -> Schema:
+        """With the fields that the model sees."""
+        if isinstance(self.model_settings, RetrievalSettings):
+            return schema
+        return transform_for(schema, self.model_settings, self.train.pooling, self.train.max_history).schema
+
+    def check_fits(self, schema: Schema) -> None:
+        model, sequences = self.model_settings, schema.sequences
+        retrieves = isinstance(model, RetrievalSettings)
+        if retrieves != (sequences is not None and sequences.protocol == "comirec"):
+            raise UserError("comirec-sa and comirec-dr, and only they, train on data prepared with --protocol comirec")
+        if isinstance(model, BehaviourSettings) and not schema.histories:
+            raise UserError(f"{self.model} needs histories: prepare with --protocol din, or a table with --history")
+        if self.model == "gbdt-lr" and sequences:
+            raise UserError("gbdt-lr needs rows of a table, and this data holds sequences")
+        if isinstance(model, RetrievalSettings) and sequences:
+            if (model.negatives or 0) >= (items := schema.fields[0].size - 2):
+                raise UserError(f"setting negatives={model.negatives}: it must be below the {items:,} items")
+            if model.diversity and not sequences.category:
+                raise UserError("setting diversity has no effect without categories: prepare with --meta or --items")
 
     def resolved(self, schema: Schema) -> Self:
         """With the settings filled in whose defaults follow from the data."""
@@ -104,7 +122,7 @@ class Recipe(Record):
             "batch_size": train.batch_size or default_batch_size(schema.splits["train"].kept(train.negative_rate))
         }
         if train.table_learning_rate is None and train.table_optimizer != "dense":
-            rate = self.model_settings.table_rate(self.transform(schema).schema.num_fields)
+            rate = self.model_settings.table_rate(self.seen(schema).num_fields)
             chosen["table_learning_rate"] = float(f"{rate * _RATES_AGAINST_ADAGRAD.get(train.table_optimizer, 1):.2g}")
         return self.model_copy(update={"train": train.model_copy(update=chosen)})
 
@@ -115,8 +133,15 @@ class Recipe(Record):
         if not (model.linear_terms() or schema.raw or train.table_optimizer == "dense"):
             unused = ["optimizer", "learning_rate", *["epsilon"] * (train.table_optimizer != "adam")]
             idle |= dict.fromkeys(unused, "on a model without dense weights")
-        if not any(field.multi and not field.valued for field in self.transform(schema).schema.fields):
-            idle["pooling"] = "on a model that sees no multi-valued field"
+        seen, in_order = self.seen(schema), isinstance(model, BehaviourSettings | RetrievalSettings)
+        if not any(field.multi and not field.valued and not (field.history and in_order) for field in seen.fields):
+            idle["pooling"] = "on a model that pools no multi-valued field"
+        if not schema.histories or self.model == "gbdt-lr":
+            idle["max_history"] = "on a model that sees no history"
+        if schema.sequences:
+            idle["negative_rate"] = "on sequences, whose negatives are drawn"
+        if isinstance(model, RetrievalSettings):
+            idle |= dict.fromkeys(["l2", "monitor"], "on retrieval models")
         if not schema.splits["valid"].rows:
             idle |= dict.fromkeys(["monitor", "learning_rate_drop", "patience"], "without validation rows")
         defaults = self.parse(self.model, {}).values

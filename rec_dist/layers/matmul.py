@@ -32,10 +32,14 @@ class Linear(nn.Linear):
             nn.init.zeros_(self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        if _prefers_onednn(input, self.weight.T):
-            output: Tensor = _Affine.apply(input.flatten(0, -2).contiguous(), self.weight, self.bias)
-            return output if input.ndim == 2 else output.unflatten(0, input.shape[:-1])
-        return super().forward(input)
+        return linear(input, self.weight, self.bias)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if not _prefers_onednn(x, weight.T):
+        return nn.functional.linear(x, weight, bias)
+    output: Tensor = _Affine.apply(x.flatten(0, -2).contiguous(), weight, bias)
+    return output if x.ndim == 2 else output.unflatten(0, x.shape[:-1])
 
 
 def _prefers_onednn(left: Tensor, right: Tensor) -> bool:

@@ -1,17 +1,26 @@
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Literal
 
-import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from rec_dist.layers.dropout import Dropout
 from rec_dist.layers.matmul import Linear
-from rec_dist.layers.norm import BatchNorm
+from rec_dist.layers.norm import BatchNorm, Dice
 
-Activation = Literal["relu", "leaky_relu", "elu", "gelu", "silu", "softplus", "sigmoid", "tanh", "identity"]
-_IN_PLACE: dict[str, Callable[[Tensor], Tensor]] = {"relu": torch.relu_, "identity": lambda x: x}
+Activation = Literal["relu", "leaky_relu", "elu", "gelu", "silu", "softplus", "sigmoid", "tanh", "identity", "dice"]
+_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "relu": partial(nn.ReLU, inplace=True),
+    "leaky_relu": nn.LeakyReLU,
+    "elu": nn.ELU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "softplus": nn.Softplus,
+    "sigmoid": nn.Sigmoid,
+    "tanh": nn.Tanh,
+    "identity": nn.Identity,
+}
 
 
 class MLP(nn.Module):
@@ -24,12 +33,18 @@ class MLP(nn.Module):
         widths = [inputs, *hidden]
         self.hidden = nn.ModuleList(Linear(before, after, bias=not batch_norm) for before, after in pairwise(widths))
         self.norms = nn.ModuleList(BatchNorm(width) if batch_norm else nn.Identity() for width in hidden)
-        self.activation = _IN_PLACE.get(activation) or getattr(functional, activation)
+        self.activations = nn.ModuleList(
+            Dice(n) if activation == "dice" else _ACTIVATIONS[activation]() for n in hidden
+        )
         self.dropout = Dropout(dropout)
         self.output = Linear(widths[-1], 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        for layer, norm in zip(self.hidden, self.norms, strict=True):
-            x = self.dropout(self.activation(norm(layer(x))))
+        return self.after_first(self.hidden[0](x) if self.hidden else x)
+
+    def after_first(self, x: Tensor) -> Tensor:
+        """All that follows the first hidden layer's linear map."""
+        for n, (layer, norm, activation) in enumerate(zip(self.hidden, self.norms, self.activations, strict=True)):
+            x = self.dropout(activation(norm(layer(x) if n else x)))
         logits: Tensor = self.output(x)
         return logits.squeeze(-1)

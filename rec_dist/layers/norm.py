@@ -10,7 +10,7 @@ from torch import Tensor, nn
 Sum = Callable[[Tensor], Tensor]
 
 _population: ContextVar[tuple[Tensor, Sum]] = ContextVar("population")
-_MOMENTUM, _EPSILON = 0.1, 1e-5
+_MOMENTUM = 0.1
 
 
 @contextmanager
@@ -23,22 +23,45 @@ def statistics_over(real: Tensor, sum_over_ranks: Sum) -> Iterator[None]:
         _population.reset(token)
 
 
+@contextmanager
+def statistics_over_entries(lengths: Tensor, count: int) -> Iterator[None]:
+    """In this block, the rows are the `count` entries of lists. Those of real rows are real."""
+    real, total = _population.get((torch.ones_like(lengths), lambda tensor: tensor))
+    with statistics_over(real.repeat_interleave(lengths, output_size=count), total):
+        yield
+
+
+class Dice(nn.Module):
+    """A leaky rectifier whose bend follows the batch's mean and spread (Zhou et al., 2018)."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm = BatchNorm(width, affine=False, epsilon=1e-9)
+        self.alpha = nn.Parameter(torch.zeros(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * torch.addcmul(self.alpha, self.norm(x).sigmoid(), 1 - self.alpha)
+
+
 class BatchNorm(nn.Module):
     """What `nn.BatchNorm1d` would do in one process. torch's `SyncBatchNorm` needs GPUs, and counts every row."""
 
     mean: Tensor
     variance: Tensor
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, affine: bool = True, epsilon: float = 1e-5) -> None:
         super().__init__()
-        self.weight, self.bias = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
+        self.affine, self.epsilon = affine, epsilon
+        if affine:
+            self.weight, self.bias = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("variance", torch.ones(width))
 
     def forward(self, x: Tensor) -> Tensor:
         with torch.autocast(x.device.type, enabled=False):
             centred, variance = self._centred(x.to(self.mean)) if self.training else (x - self.mean, self.variance)
-            return torch.addcmul(self.bias, centred, self.weight * (variance + _EPSILON).rsqrt())
+            scale = (variance + self.epsilon).rsqrt()
+            return torch.addcmul(self.bias, centred, self.weight * scale) if self.affine else centred * scale
 
     def _centred(self, x: Tensor) -> tuple[Tensor, Tensor]:
         real, total = _population.get((x.new_ones(len(x)), lambda tensor: tensor))

@@ -28,3 +28,39 @@ class _SumRuns(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         return grad.contiguous().repeat_interleave(ctx.lengths, dim=0, output_size=ctx.count), None
+
+
+def sum_runs(entries: Tensor, lengths: Tensor) -> Tensor:
+    """`sum_lists` of one field. [ids, ...] -> [batch, ...]"""
+    return sum_lists(entries, lengths[None])[:, 0]
+
+
+def spread(rows: Tensor, lengths: Tensor, count: int) -> Tensor:
+    """Repeat each row once for each entry of its list; there are `count` in all. [batch, ...] -> [ids, ...]"""
+    entries: Tensor = _Spread.apply(rows, lengths, count)
+    return entries
+
+
+def softmax_in_runs(scores: Tensor, lengths: Tensor) -> Tensor:
+    """The softmax over each list's entries. [ids, heads] -> the same"""
+    owners = torch.repeat_interleave(lengths, output_size=len(scores))[:, None].expand_as(scores)
+    highest = scores.new_zeros(len(lengths), scores.shape[1])
+    highest.scatter_reduce_(0, owners, scores.detach(), "amax", include_self=False)
+    numerators = (scores - highest.gather(0, owners)).exp()
+    return numerators / spread(sum_runs(numerators, lengths), lengths, len(scores))
+
+
+def positions_in_runs(lengths: Tensor, count: int) -> Tensor:
+    """Each entry's place in its list, from 0."""
+    return torch.arange(count, device=lengths.device) - spread(lengths.cumsum(0) - lengths, lengths, count)
+
+
+class _Spread(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, lengths: Tensor, count: int) -> Tensor:
+        ctx.lengths = lengths
+        return rows.contiguous().repeat_interleave(lengths, dim=0, output_size=count)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return sum_runs(grad.contiguous(), ctx.lengths), None, None

@@ -1,6 +1,8 @@
 """AUC and logloss of binary labels, exact however the rows are divided among ranks."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from math import isfinite
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,10 +18,22 @@ class BinaryMetrics:
     rows: int
     auc: float | None  # undefined when only one class occurs
     logloss: float
+    gauc: float | None = None  # where rows have users: each user's AUC, weighted by their rows
+    gauc_equal: float | None = None
 
     def __str__(self) -> str:
         auc = "undefined (one class only)" if self.auc is None else f"{self.auc:.4f}"
-        return f"AUC {auc}, logloss {self.logloss:.4f} on {self.rows:,} rows"
+        gauc = "" if self.gauc is None else f", GAUC {self.gauc:.4f} ({self.gauc_equal:.4f} with equal weights)"
+        return f"AUC {auc}{gauc}, logloss {self.logloss:.4f} on {self.rows:,} rows"
+
+    def cost(self, monitor: str) -> float:
+        return -self.auc if monitor == "auc" and self.auc is not None and isfinite(self.logloss) else self.logloss
+
+    def as_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None or name == "auc"}
+
+    def details(self) -> list[str]:
+        return []
 
 
 def binary_metrics(logits: Tensor, labels: Tensor, ranks: Ranks, weights: Tensor | None = None) -> BinaryMetrics:

@@ -1,10 +1,13 @@
 """The models. They know nothing of TorchRec, Ray, ranks, files or training."""
 
 from rec_dist.models.autoint import AutoInt
-from rec_dist.models.base import CtrModel
+from rec_dist.models.base import Model
+from rec_dist.models.comirec import ComiRecDR, ComiRecSA
 from rec_dist.models.dcn import DCN
 from rec_dist.models.dcnv2 import DCNv2
 from rec_dist.models.deepfm import DeepFM
+from rec_dist.models.dien import DIEN
+from rec_dist.models.din import DIN
 from rec_dist.models.ffm import FFM
 from rec_dist.models.fm import FM
 from rec_dist.models.gbdt_lr import GbdtLr
@@ -13,7 +16,7 @@ from rec_dist.models.nfm import NFM
 from rec_dist.models.poly2 import Poly2
 from rec_dist.models.xdeepfm import XDeepFM
 
-MODELS: dict[str, type[CtrModel]] = {
+MODELS: dict[str, type[Model]] = {
     "lr": LR,
     "poly2": Poly2,
     "fm": FM,
@@ -25,4 +28,8 @@ MODELS: dict[str, type[CtrModel]] = {
     "xdeepfm": XDeepFM,
     "autoint": AutoInt,
     "gbdt-lr": GbdtLr,
+    "din": DIN,
+    "dien": DIEN,
+    "comirec-sa": ComiRecSA,
+    "comirec-dr": ComiRecDR,
 }

@@ -1,4 +1,4 @@
-"""What the CTR models have in common."""
+"""What the models have in common."""
 
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -69,7 +69,9 @@ class OptionalLinearSettings(DeepSettings):
         return {"bias", "first_order"} if self.linear else {"bias"}
 
 
-class CtrModel(nn.Module):
-    """Maps `Embedded` to logits [batch]. It is built from the schema and an instance of its `settings_type`."""
-
+class Model(nn.Module):
     settings_type: ClassVar[type[ModelSettings]]
+
+
+class CtrModel(Model):
+    """Maps `Embedded` to logits [batch]. It is built from the schema and an instance of its `settings_type`."""

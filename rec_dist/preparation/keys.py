@@ -21,6 +21,15 @@ def mix(bits: np.uint64) -> np.uint64:
     return bits ^ (bits >> np.uint64(31))
 
 
+@njit(nogil=True, cache=True)
+def draw_below(bound: int, keys: Keys, counters: Keys) -> NDArray[np.int64]:
+    """For each key and counter, a uniform integer that follows from those two alone."""
+    drawn = np.empty(len(keys), np.int64)
+    for n in range(len(keys)):
+        drawn[n] = mix(mix(keys[n] + _GOLDEN) + counters[n] * _GOLDEN) % np.uint64(bound)
+    return drawn
+
+
 def keys_of(values: pa.Array) -> Keys:
     """Keys of strings or of integral floats. The empty string and NaN are missing."""
     if pa.types.is_floating(values.type):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -14,7 +15,7 @@ from rec_dist.engine.job import Job
 from rec_dist.engine.network import SCORING_BATCH_SIZE, Network
 from rec_dist.engine.runs import Run
 from rec_dist.engine.settings import Recipe
-from rec_dist.metrics.binary import BinaryMetrics
+from rec_dist.metrics import Metrics
 from rec_dist.preparation.blocks import Block
 from rec_dist.preparation.encoding import Encoder
 from rec_dist.preparation.files import RawFiles
@@ -22,14 +23,15 @@ from rec_dist.preparation.parsing import Parser
 from rec_dist.serving.score_files import score_writer
 
 
-def scoring_job(run: Run, data: Path, workers: int | None, device: str) -> Job:
+def scoring_job(run: Run, data: Path, workers: int | None, device: str, **changes: Any) -> Job:
     """A job for the machine at hand, whichever one the run was trained on."""
-    recipe = Recipe.parse(run.file.recipe.model, run.file.recipe.portable_values | {"device": device})
+    given = {name: value for name, value in changes.items() if value is not None}
+    recipe = Recipe.parse(run.file.recipe.model, run.file.recipe.portable_values | {"device": device} | given)
     return run.with_forest(Job.resolve(data, run.schema, recipe, workers))
 
 
-def evaluate_split(run: Run, job: Job, split: str, ranks: Ranks, report: Report) -> BinaryMetrics:
-    network = _best_network(run, job, ranks)
+def evaluate_split(run: Run, job: Job, split: str, ranks: Ranks, report: Report) -> Metrics:
+    network = best_network(run, job, ranks)
     total = -(-job.schema.splits[split].rows // (SCORING_BATCH_SIZE * ranks.size))
 
     def batches() -> Iterator[Columns]:
@@ -40,9 +42,9 @@ def evaluate_split(run: Run, job: Job, split: str, ranks: Ranks, report: Report)
     return network.evaluate(batches())
 
 
-def evaluate_raw(run: Run, job: Job, raw: RawFiles, ranks: Ranks, report: Report) -> BinaryMetrics:
+def evaluate_raw(run: Run, job: Job, raw: RawFiles, ranks: Ranks, report: Report) -> Metrics:
     blocks = _encoded_blocks(run, raw, True, (), report)
-    return _best_network(run, job, ranks).evaluate(batch for _, batches in blocks for batch in batches)
+    return best_network(run, job, ranks).evaluate(batch for _, batches in blocks for batch in batches)
 
 
 @torch.no_grad()
@@ -50,7 +52,7 @@ def predict(
     run: Run, job: Job, raw: RawFiles, out: Path, suffix: str, keep: Sequence[str], ranks: Ranks, report: Report
 ) -> int:
     """Write each raw row's click probability, in order, and return the number of rows."""
-    network = _best_network(run, job, ranks)
+    network = best_network(run, job, ranks)
     network.task.eval()
     count = 0
     with score_writer(out, suffix) as write:
@@ -63,7 +65,7 @@ def predict(
     return count
 
 
-def _best_network(run: Run, job: Job, ranks: Ranks) -> Network:
+def best_network(run: Run, job: Job, ranks: Ranks) -> Network:
     network = Network(job, ranks)
     load_checkpoint(run.folder, run.state.best_step, network)
     return network
@@ -72,6 +74,8 @@ def _best_network(run: Run, job: Job, ranks: Ranks) -> Network:
 def _encoded_blocks(
     run: Run, raw: RawFiles, labelled: bool, keep: Sequence[str], report: Report
 ) -> Iterator[tuple[Block, list[Columns]]]:
+    if run.retrieves:
+        raise UserError(f"{run.folder} ranks the catalogue, and scores no raw rows: use `rec-dist recommend`")
     parser = Parser(run.schema.source, run.schema.fields, labelled)
     encode = Encoder(run.folder, run.schema.fields)
     done, total = 0, raw.stored_bytes

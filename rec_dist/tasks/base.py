@@ -1,15 +1,48 @@
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Generic, NamedTuple, Protocol, TypeVar
 
-import torch
+from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
-from rec_dist.core.batch import Batch, Rows
+from rec_dist.core.batch import Ids, Rows
 from rec_dist.core.ranks import Ranks
+from rec_dist.core.schema import Schema
+from rec_dist.core.settings import Settings
+from rec_dist.data.entries import Pooling
+from rec_dist.data.histories import Histories
 from rec_dist.data.shards import Columns
-from rec_dist.embeddings.base import Tables
-from rec_dist.metrics.binary import BinaryMetrics
+from rec_dist.embeddings.base import Embeddings, Tables
+from rec_dist.metrics import Metrics
+from rec_dist.models.base import Model, ModelSettings
+from rec_dist.transforms.leaves import Forest
+
+
+class TaskSettings(Settings):
+    pooling: Pooling = "sum"
+    l2: NonNegativeFloat = 0.0
+    negative_rate: Annotated[float, Field(ge=1e-4, le=1)] = 1.0
+    max_history: Annotated[int, Field(gt=0, le=100_000)] = 100
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a task is made from."""
+
+    folder: Path  # DATA or, for raw rows, RUN
+    schema: Schema
+    model_type: type[Model]
+    model_settings: ModelSettings
+    settings: TaskSettings
+    forest: Forest | None
+    ranks: Ranks
+
+    @cached_property
+    def histories(self) -> Histories:
+        return Histories.load(self.folder, self.schema)
 
 
 class LossTerm(NamedTuple):
@@ -19,17 +52,39 @@ class LossTerm(NamedTuple):
     weight: Tensor
 
 
-class Task(nn.Module, ABC):
+class Samples(Protocol):
+    rows: int
+    steps_per_epoch: int
+
+    def batches(self, start: int, stop: int) -> Iterator[Columns]: ...
+
+
+class NamesIds(Protocol):
+    @property
+    def ids(self) -> Ids: ...
+
+    @property
+    def weights(self) -> Tensor: ...
+
+
+AnyBatch = TypeVar("AnyBatch", bound=NamesIds)
+
+
+class Task(nn.Module, ABC, Generic[AnyBatch]):
     """All that the engine knows of a problem. Its parameters are the dense, data-parallel ones."""
 
     tables: Tables
 
     @abstractmethod
-    def batch(self, columns: Columns, device: torch.device) -> Batch:
+    def samples(self, split: str, batch_size: int, seed: int | None) -> Samples:
+        """This rank's part of each batch: for training, or without a `seed`, for evaluating."""
+
+    @abstractmethod
+    def batch(self, columns: Columns) -> AnyBatch:
         """Make a batch, which names every id that the step needs."""
 
     @abstractmethod
-    def losses(self, batch: Batch, rows: Rows) -> list[LossTerm]: ...
+    def losses(self, batch: AnyBatch, rows: Rows) -> list[LossTerm]: ...
 
     @abstractmethod
-    def evaluate(self, batches: Iterable[tuple[Batch, Rows]], ranks: Ranks) -> BinaryMetrics: ...
+    def evaluate(self, batches: Iterable[tuple[AnyBatch, Rows]], embeddings: Embeddings) -> Metrics: ...

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rec_dist.core.batch import Batch, Ids
-from rec_dist.core.schema import LABEL, WEIGHT, Schema
+from rec_dist.core.schema import GROUP, LABEL, WEIGHT, Schema
 from rec_dist.data.entries import Entries, Pooling, entries_of
 from rec_dist.data.shards import Columns
 
@@ -25,8 +25,8 @@ class Batcher:
         self._single = [field for field in schema.embedded if not field.multi and readers[field.table] == 1]
         self.single_tables = {field.table: field.size for field in self._single}
         self.listed_tables = {f.table: f.size for f in schema.embedded if f.table not in self.single_tables}
-        self._listed = [field for table in self.listed_tables for field in schema.embedded if field.table == table]
-        self.valued = any(field.valued for field in self._listed)
+        self.listed = [field for table in self.listed_tables for field in schema.embedded if field.table == table]
+        self.valued = any(field.valued for field in self.listed)
         self._raw, self._pooling = schema.raw, pooling
 
     def __call__(self, columns: Columns, device: torch.device) -> Batch:
@@ -38,11 +38,11 @@ class Batcher:
         def stacked(arrays: Sequence[Any], kind: type) -> Any:
             return np.array(arrays, kind).reshape(-1, rows)
 
-        rows = len(columns[(self._single or self._listed)[0].name])
+        rows = len(columns[(self._single or self.listed)[0].name])
         single = [entries_of(field, columns) for field in self._single]
-        listed = [entries_of(field, columns, self._pooling) for field in self._listed]
+        listed = [entries_of(field, columns, self._pooling) for field in self.listed]
         counts = dict.fromkeys(self.listed_tables, 0)
-        for field, entries in zip(self._listed, listed, strict=True):
+        for field, entries in zip(self.listed, listed, strict=True):
             counts[field.table] += len(entries.ids)
         listed_ids = np.concatenate([np.zeros(0, np.int32), *(entries.ids for entries in listed)])
         return Batch(
@@ -50,9 +50,11 @@ class Batcher:
             tensor(stacked([part.scales for part in single], np.float32).T.copy()) if _scaled(single) else None,
             tensor(np.concatenate([part.scales for part in listed])) if _scaled(listed) else None,
             tensor(stacked([part.lengths for part in listed], np.int64)),
+            tuple(len(part.ids) for part in listed),
             tensor(stacked([columns[field.name] for field in self._raw], np.float32).T),
             tensor(np.array(columns.get(LABEL, np.zeros(rows)), np.float32)),
             tensor(np.array(columns.get(WEIGHT, np.ones(rows)), np.float32)),
+            tensor(columns[GROUP]) if GROUP in columns else None,
         )
 
 

@@ -1,67 +1,73 @@
 """Click-through rate: one logit per row, trained on logloss."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
-from typing import Annotated
+from dataclasses import replace
 
 import torch
-from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from rec_dist.core.batch import Batch, Embedded, Lists, Rows
-from rec_dist.core.ranks import Ranks
-from rec_dist.core.settings import Settings
-from rec_dist.data.entries import Pooling
+from rec_dist.data.reader import Reader
 from rec_dist.data.shards import Columns
-from rec_dist.embeddings.base import Tables
+from rec_dist.embeddings.base import Embeddings, Tables
 from rec_dist.layers.pooling import sum_lists
 from rec_dist.metrics.binary import BinaryMetrics, binary_metrics
-from rec_dist.models.base import CtrModel, ModelSettings
-from rec_dist.tasks.base import LossTerm, Task
+from rec_dist.metrics.grouped import group_aucs
+from rec_dist.tasks.base import LossTerm, Problem, Samples, Task
 from rec_dist.tasks.batching import Batcher
-from rec_dist.transforms.base import Transform
+from rec_dist.transforms import transform_for
 
 
-class CtrSettings(Settings):
-    pooling: Pooling = "sum"
-    l2: NonNegativeFloat = 0.0
-    negative_rate: Annotated[float, Field(ge=1e-4, le=1)] = 1.0
-
-
-class CtrTask(Task):
-    def __init__(
-        self, transform: Transform, model_type: type[CtrModel], model_settings: ModelSettings, settings: CtrSettings
-    ) -> None:
+class CtrTask(Task[Batch]):
+    def __init__(self, problem: Problem) -> None:
         super().__init__()
-        schema = transform.schema
-        self._transform, self._settings = transform, settings
-        self._batcher = batcher = Batcher(schema, settings.pooling)
+        self.problem, self._settings = problem, problem.settings
+        settings, model_settings = problem.settings, problem.model_settings
+        self.transform = transform_for(
+            problem.schema, model_settings, settings.pooling, settings.max_history, problem.folder, problem.forest
+        )
+        schema = self.transform.schema
+        self.batcher = batcher = Batcher(schema, settings.pooling)
         distribution, scale = model_settings.vector_start()
         dim = model_settings.vector_width(schema)
         self.tables = Tables(batcher.single_tables, batcher.listed_tables, dim, scale, distribution == "uniform")
 
-        self.model = model_type(schema, model_settings)
+        self.model = problem.model_type(schema, model_settings)
         train, self._terms = schema.splits["train"], model_settings.linear_terms()
         base_rate = torch.tensor([math.log((train.clicks + 1) / (train.rows - train.clicks + 1))])
         self.bias = nn.Parameter(base_rate) if "bias" in self._terms else None
         self.raw_weights = nn.Parameter(torch.zeros(len(schema.raw))) if schema.raw else None
 
-    def batch(self, columns: Columns, device: torch.device) -> Batch:
-        return self._batcher(self._transform(columns), device)
+    def samples(self, split: str, batch_size: int, seed: int | None) -> Samples:
+        problem, ranks, settings = self.problem, self.problem.ranks, self._settings
+        if problem.schema.sequences:
+            from rec_dist.tasks.samples import DinSamples  # other data needs no numba on a GPU machine
+
+            return DinSamples(problem.histories, problem.schema, split, batch_size, ranks, seed, settings.max_history)
+        rate = 1.0 if seed is None else settings.negative_rate
+        return Reader(problem.folder, problem.schema, split, batch_size, ranks.rank, ranks.size, seed, rate)
+
+    def batch(self, columns: Columns) -> Batch:
+        return self.batcher(self.transform(columns), self.problem.ranks.device)
 
     def forward(self, batch: Batch, rows: Rows) -> Tensor:
-        vectors, linear, lists = _scaled(rows.vectors, batch.scales), self._linear(batch, rows), None
+        vectors, linear, lists = scaled(rows.vectors, batch.scales), self._linear(batch, rows), None
         if self.tables.listed and self.tables.dim:
-            entries = _scaled(rows.listed_vectors, batch.listed_scales)
-            lists = Lists(entries, batch.listed_scales, batch.lengths, self._batcher.valued)
+            entries = scaled(rows.listed_vectors, batch.listed_scales)
+            lists = Lists(entries, batch.listed_scales, batch.lengths, self.batcher.valued)
             vectors = torch.cat([vectors, sum_lists(entries, batch.lengths)], dim=1)
         logits: Tensor = self.model(Embedded(vectors, linear, batch.raw, batch.scales, lists))
         return logits.float()
 
     def losses(self, batch: Batch, rows: Rows) -> list[LossTerm]:
+        return self._losses_of(self(batch, rows), batch, rows)
+
+    def _losses_of(self, logits: Tensor, batch: Batch, rows: Rows) -> list[LossTerm]:
         # Fewer negatives raise the odds by a known factor. With that added here, the model learns the true odds.
-        logits = self(batch, rows) - math.log(self._settings.negative_rate)
+        logits = logits - math.log(self._settings.negative_rate)
         total = binary_cross_entropy_with_logits(logits, batch.labels, batch.weights, reduction="sum")
         terms = [LossTerm(total, batch.weights.sum())]
         if self._settings.l2:
@@ -69,23 +75,35 @@ class CtrTask(Task):
             terms.append(LossTerm(penalty, terms[0].weight))
         return terms
 
-    def evaluate(self, batches: Iterable[tuple[Batch, Rows]], ranks: Ranks) -> BinaryMetrics:
-        logits, labels, weights = [], [], []
+    def evaluate(self, batches: Iterable[tuple[Batch, Rows]], embeddings: Embeddings) -> BinaryMetrics:
+        ranks, kept = self.problem.ranks, defaultdict(list)
         for batch, rows in batches:
-            real = batch.weights > 0
-            logits.append(self(batch, rows)[real])
-            labels.append(batch.labels[real].bool())
-            if self._transform.schema.weighted:
-                weights.append(batch.weights[real])
-        return binary_metrics(torch.cat(logits), torch.cat(labels), ranks, torch.cat(weights) if weights else None)
+            weights = batch.weights if self.problem.schema.weighted else None
+            parts = {
+                "logits": self(batch, rows),
+                "labels": batch.labels.bool(),
+                "weights": weights,
+                "groups": batch.groups,
+            }
+            for name, part in parts.items():
+                if part is not None:
+                    kept[name].append(part[batch.weights > 0])
+        whole = {name: torch.cat(parts) for name, parts in kept.items()}
+        metrics = binary_metrics(whole["logits"], whole["labels"], ranks, whole.get("weights"))
+        if "groups" not in whole:
+            return metrics
+        gauc, gauc_equal = group_aucs(whole["logits"], whole["labels"], whole["groups"], ranks)
+        return replace(metrics, gauc=gauc, gauc_equal=gauc_equal)
+
+    def bias_and_raw(self, batch: Batch) -> Tensor:
+        linear = torch.zeros_like(batch.labels) if self.bias is None else self.bias.expand(len(batch.labels))
+        return linear if self.raw_weights is None else linear + (batch.raw * self.raw_weights).sum(1)
 
     def _linear(self, batch: Batch, rows: Rows) -> Tensor:
-        linear = torch.zeros_like(batch.labels) if self.bias is None else self.bias.expand(len(batch.labels))
-        if self.raw_weights is not None:
-            linear = linear + (batch.raw * self.raw_weights).sum(1)
+        linear = self.bias_and_raw(batch)
         if "first_order" in self._terms:
             linear = linear + self._sum_over_ids(
-                batch, _scaled(rows.weights, batch.scales), _scaled(rows.listed_weights, batch.listed_scales)
+                batch, scaled(rows.weights, batch.scales), scaled(rows.listed_weights, batch.listed_scales)
             )
         return linear
 
@@ -93,7 +111,7 @@ class CtrTask(Task):
         """For each row of the batch, the squared norms of the table rows that it uses."""
         parts = (rows.vectors, rows.weights, batch.scales), (*rows[2:], batch.listed_scales)
         squares = [
-            _scaled(vectors.square().sum(-1) + weights.square(), None if scales is None else scales != 0)
+            scaled(vectors.square().sum(-1) + weights.square(), None if scales is None else scales != 0)
             for vectors, weights, scales in parts
         ]
         return self._sum_over_ids(batch, *squares)
@@ -102,5 +120,5 @@ class CtrTask(Task):
         return single.sum(1) + sum_lists(listed, batch.lengths).sum(1) if self.tables.listed else single.sum(1)
 
 
-def _scaled(rows: Tensor, scales: Tensor | None) -> Tensor:
+def scaled(rows: Tensor, scales: Tensor | None) -> Tensor:
     return rows if scales is None else rows * (scales if rows.ndim == scales.ndim else scales[..., None])

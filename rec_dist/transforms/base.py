@@ -12,3 +12,12 @@ class Transform:
 
     def __call__(self, columns: Columns) -> Columns:
         return columns
+
+
+class Chain(Transform):
+    def __init__(self, first: Transform, second: Transform) -> None:
+        super().__init__(second.schema, second.schema.fields)
+        self._first, self._second = first, second
+
+    def __call__(self, columns: Columns) -> Columns:
+        return self._second(self._first(columns))
