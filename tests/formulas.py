@@ -145,8 +145,13 @@ class Layers:
     def mlp(self, x):
         activation = {"relu": lambda x: x * (x > 0), "sigmoid": lambda x: 1 / (1 + (-x).exp())}
         for n in range(len(self.settings["hidden"])):
-            x = activation[self.settings["activation"]](self.norm(f"mlp.norms.{n}", self.linear(f"mlp.hidden.{n}", x)))
+            x = self.norm(f"mlp.norms.{n}", self.linear(f"mlp.hidden.{n}", x))
+            x = self.dice(n, x) if self.settings["activation"] == "dice" else activation[self.settings["activation"]](x)
         return self.linear("mlp.output", x)[:, 0]
+
+    def dice(self, n, x):
+        p = ((x - x[self.real].mean(0)) / (x[self.real].var(0, correction=0) + 1e-9).sqrt()).sigmoid()
+        return p * x + (1 - p) * self.weights[f"mlp.activations.{n}.alpha"] * x
 
     def cross(self, n, x0, x):
         kind, weights = self.settings.get("cross", "vector"), self.weights

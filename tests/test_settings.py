@@ -14,7 +14,8 @@ from rec_dist.models import MODELS
 CHANGES = {
     "seed": 1, "epochs": 3, "max_steps": 5, "batch_size": 64, "optimizer": "adagrad", "learning_rate": 0.01,
     "epsilon": 1, "table_optimizer": "adam", "table_learning_rate": 0.1, "table_accumulator": 0,
-    "table_l2": 0.1, "clip_norm": 0.01, "l2": 0.1, "negative_rate": 0.5, "pooling": "mean", "precision": "bf16",
+    "table_l2": 0.1, "clip_norm": 0.01, "l2": 0.1, "negative_rate": 0.5, "pooling": "mean", "max_history": 2,
+    "precision": "bf16",
     "learning_rate_drop": 0.1, "validations_per_epoch": 2, "patience": 1,
     "dim": 3, "init_std": 0.1, "hidden": [5, 5], "activation": "tanh", "dropout": 0.5, "batch_norm": True,
     "linear": True, "pair_buckets": 50, "normalise": False, "bi_dropout": 0.5, "cross_layers": 1,

@@ -121,7 +121,7 @@ def check_one_step(pool, data, run, model, settings, workers, placement):
 
 
 def test_the_suite_covers_every_model():
-    assert SHAPES.keys() == MODELS.keys()
+    assert MODELS.keys() - SHAPES.keys() == {"din", "dien", "comirec-sa", "comirec-dr"}  # in test_sequence_models
 
 
 @pytest.mark.parametrize("workers", [1, 2, 3])
