@@ -36,6 +36,18 @@ def rows_per_s(network, loss_of, batches, rows, precision, seconds):
     return statistics.median(rows / seconds_per_step(per_round) for _ in range(5))
 
 
+def print_rates(network, loss_of, batches, rows, precisions, seconds):
+    rates = {}
+    for precision in precisions.split(","):
+        try:
+            rates[precision] = rows_per_s(network, loss_of, batches, rows, precision, seconds)
+        except RuntimeError:
+            if precision == "fp32":
+                raise
+            rates[precision] = 0  # some models mix types under autocast, and stop
+    print(json.dumps(rates))
+
+
 def logloss(scores, labels):
     return nn.functional.binary_cross_entropy(scores.float().flatten(), labels)
 
@@ -48,8 +60,7 @@ def main(peer, model, precisions, seconds, sizes):
     for _ in range(32):
         ids = (np.array(sizes)[:, None] + 1.0) ** rng.random((len(sizes), BATCH)) - 1
         batches.append((as_input(torch.from_numpy(ids).long()), torch.from_numpy(rng.random(BATCH) < 0.25).float()))
-    work = network, lambda x, labels: logloss(network(x), labels), batches, BATCH
-    print(json.dumps({precision: rows_per_s(*work, precision, seconds) for precision in precisions.split(",")}))
+    print_rates(network, lambda x, labels: logloss(network(x), labels), batches, BATCH, precisions, seconds)
 
 
 if __name__ == "__main__":

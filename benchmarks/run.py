@@ -8,6 +8,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from commands import HERE, PEERS_PYTHON, REC_DIST, last_json, run
+from ranking import ranking
 
 from rec_dist.data.workloads import WORKLOADS
 from rec_dist.preparation.criteo import COLUMNS
@@ -27,6 +28,10 @@ MODELS = {
     "xdeepfm": (BOTH, 3, []),
     "autoint": (BOTH, 2, ["head_dim=8"]),
     "gbdt-lr": ((), None, ["tree_rows=100000"]),
+    "din": (BOTH, 15, ["batch_size=1024"]),
+    "dien": (BOTH, 8, ["batch_size=1024"]),
+    "comirec-sa": (("torch-rechub",), 3, ["batch_size=1024"]),
+    "comirec-dr": (("torch-rechub",), 3, ["batch_size=1024"]),
 }
 
 
@@ -42,7 +47,9 @@ def training(options):
             print(f"| {model} | {ours:,.0f} | | | | | |")
             continue
         best = {precision: max((rates[peer, precision], peer) for peer in peers) for precision in precisions}
-        like = [f"{rates['rec-dist', p] / best[p][0]:.1f}x" if p in best else "" for p in ("fp32", "bf16")]
+        like = [
+            f"{rates['rec-dist', p] / best[p][0]:.1f}x" if p in best and best[p][0] else "" for p in ("fp32", "bf16")
+        ]
         theirs, peer = best["fp32"]
         cells = [model, f"{ours:,.0f}", f"{theirs:,.0f} {peer}", f"{ours / theirs:.1f}x", *like, f"{target}x"]
         print(f"| {' | '.join(cells)} |", flush=True)
@@ -59,7 +66,8 @@ def training_rates(model, seconds):
         rates["rec-dist", "fp32"] = last_json(*bench, "--set=precision=fp32")["rows_per_s"]
     precisions, sizes = ",".join(precision for _, precision in rates), json.dumps(WORKLOADS["criteo"])
     for peer in peers:
-        found = last_json(PEERS_PYTHON, HERE / "peer_train.py", peer, model, precisions, seconds, sizes)
+        script, more = ("peer_sequences.py", []) if model.startswith(("di", "comirec")) else ("peer_train.py", [sizes])
+        found = last_json(PEERS_PYTHON, HERE / script, peer, model, precisions, seconds, *more)
         rates |= {(peer, precision): rate for precision, rate in found.items()}
     return rates
 
@@ -95,12 +103,12 @@ def split_for_fuxictr(raw):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["training", "preparing"])
+    parser.add_argument("--only", choices=["training", "ranking", "preparing"])
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=2, help="of training per measurement")
     parser.add_argument("--rows", type=int, default=2_000_000, help="to prepare")
     options = parser.parse_args()
-    for part in (training, preparing):
+    for part in (training, ranking, preparing):
         if options.only in (None, part.__name__):
             part(options)
