@@ -17,7 +17,9 @@ def figures(folder, model, seed):
         if model.startswith("comirec"):
             rec_dist.prepare("sequences", folder / "beauty/Beauty.txt.gz", data, protocol="comirec", seed=seed)
         else:
-            *files, items = (folder / "grocery" / n for n in ("train.csv.gz", "dev.csv", "test.csv", "item_meta.csv.gz"))
+            *files, items = (
+                folder / "grocery" / n for n in ("train.csv.gz", "dev.csv", "test.csv", "item_meta.csv.gz")
+            )
             rec_dist.prepare("interactions", files, data, items=items, protocol="din", seed=seed)
         rec_dist.train(data, model, run, seed=seed)
         values = rec_dist.evaluate(run).as_dict()

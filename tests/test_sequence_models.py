@@ -418,6 +418,36 @@ def test_what_does_not_fit_is_refused(prepared, tmp_path, name, model, settings,
         train(prepared / name, model, tmp_path / "run", **settings)
 
 
+@pytest.mark.parametrize(
+    ("model", "change"),
+    [
+        *(
+            ("din", {name: value})
+            for name, value in [("attention_hidden", [3]), ("dropout", 0.5), ("batch_norm", True), ("l2", 1)]
+        ),
+        *(
+            ("dien", {name: value})
+            for name, value in [
+                ("auxiliary_weight", 0),
+                ("auxiliary_weight", 3),
+                ("max_history", 2),
+                ("precision", "bf16"),
+            ]
+        ),
+        *(
+            (model, change)
+            for model in ("comirec-sa", "comirec-dr")
+            for change in ({"negatives": 1}, {"interests": 1}, {"precision": "bf16"})
+        ),
+    ],
+    ids=str,
+)
+def test_settings_change_the_weights(prepared, tmp_path, model, change):
+    for name, settings in [("base", {}), ("changed", change)]:
+        train(data_for(prepared, model), model, tmp_path / name, **SHAPES[model] | ONE_STEP | settings)
+    assert not torch.equal(*(stored_state(tmp_path / name)["table/item"] for name in ("base", "changed")))
+
+
 def test_din_needs_a_history(data, tmp_path):
     with pytest.raises(UserError, match="din needs histories"):
         train(data, "din", tmp_path / "run")

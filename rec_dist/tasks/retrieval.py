@@ -15,7 +15,7 @@ from rec_dist.data.entries import entries_of, runs
 from rec_dist.data.histories import load_categories
 from rec_dist.data.shards import Columns
 from rec_dist.embeddings.base import Embeddings, Tables
-from rec_dist.layers.matmul import linear
+from rec_dist.layers.sampled_softmax import sampled_softmax_losses
 from rec_dist.metrics.ranking import RankingMetrics, RankingSums
 from rec_dist.models.comirec import RetrievalSettings
 from rec_dist.tasks.base import LossTerm, Problem, Samples, Task
@@ -69,9 +69,10 @@ class RetrievalTask(Task[RetrievalBatch]):
         chosen = interests.take_along_dim(best[:, None, None], dim=1)[:, 0]
         draws = batch.columns[DRAW]
         true = (chosen * targets).sum(1) - self._log_expected(target_ids, draws)
-        sampled = linear(chosen, negatives).to(true) - self._log_expected(negative_ids, draws)
-        logits = torch.cat([true[:, None], sampled.masked_fill_(target_ids[:, None] == negative_ids, -math.inf)], dim=1)
-        return [LossTerm(-(logits.log_softmax(1)[:, 0] * batch.weights).sum(), batch.weights.sum())]
+        places = torch.searchsorted(negative_ids, target_ids).clamp(max=len(negative_ids) - 1)
+        places = torch.where(negative_ids[places] == target_ids, places, -1)
+        losses = sampled_softmax_losses(chosen, true, negatives, -self._log_expected(negative_ids, draws), places)
+        return [LossTerm((losses * batch.weights).sum(), batch.weights.sum())]
 
     def evaluate(self, batches: Iterable[tuple[RetrievalBatch, Rows]], embeddings: Embeddings) -> RankingMetrics:
         catalogue, cutoffs, diversity = self.catalogue(embeddings), self.settings.cutoffs, self.settings.diversity

@@ -122,7 +122,7 @@ class RetrievalSamples(SequenceSamples):
         return {
             "history": self._before(users, positions * real),
             "item": self.histories.items[self.histories.starts[users] + positions],
-            NEGATIVES: negatives,
+            NEGATIVES: np.sort(negatives),
             DRAW: draws,
         }
 
