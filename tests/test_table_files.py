@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import math
 import os
 from datetime import UTC, date, timedelta, timezone
@@ -93,6 +94,7 @@ VARIANTS = {
     "dates with a zone": as_csv(when=lambda when: when.replace(tzinfo=UTC).astimezone(timezone(timedelta(hours=9)))),
     "dates with nanoseconds": dated("%Y-%m-%d %H:%M:%S.000000000"),
     "dates in UTC": dated("%Y-%m-%d %H:%M:%S.000 UTC"),
+    "dates with a space before the zone": dated("%Y-%m-%d %H:%M:%S +0000"),
     "dates with slashes": dated("%Y/%m/%d %H:%M"),
     "dates with points": dated("%d.%m.%Y %H:%M:%S"),
     "dates with a month's name": dated("%B %d, %Y %I:%M %p"),
@@ -138,6 +140,9 @@ def test_variants_give_the_same_data(clean, tmp_path, variant):
         (as_csv(price=lambda price: f"{price:.3f}".replace(".", ",")), {"decimal": "comma"}),
         (as_csv(history=lambda items: "^".join(map(str, items))), {"separator": None}),
         (as_csv(history=str), {"separator": None}),
+        (as_csv(history=lambda items: json.dumps(items, indent=2)), {"separator": None}),
+        (as_csv(history=lambda items: np.array2string(np.array(items), 6)), {"separator": None}),
+        (as_csv(history=lambda items: f"{{{','.join(map(str, items))}}}"), {"separator": None, "multi": "history"}),
         (as_csv(history=lambda items: " ".join(map(str, items))), {"separator": None, "multi": "history"}),
         (edited(lambda s: s.replace(b"label", b"LABEL")), {"label": "Label"}),
     ],
@@ -225,7 +230,8 @@ BAD_FILES = {
     "cut-off parquet": (edited(lambda content: content[:-9], "in.parquet"), "not Parquet, or damaged"),
     "ids as floats": (lambda f: save(f / "in.parquet", changed(ROWS, user=float)), "column user: the id"),
     "a column twice": (edited(lambda s: s.replace(b"serial", b"item")), "line 1: the header names column item twice"),
-    "a value on two lines": (as_csv(code=lambda code: "a\nb"), "cannot span lines"),
+    "ids as a spreadsheet rounds them": (as_csv(user="{:.5E}".format), "column user: the id '9.00720E+15'"),
+    "utf-16": (edited(lambda content: content.decode().encode("utf-16-le")), "line 1: not UTF-8"),
     "no header": (edited(lambda content: content.split(b"\n", 1)[1]), "line 1: there is no column label"),
     "no rows": (edited(lambda content: content.split(b"\n")[0]), "has no rows"),
     "too many csv columns": (wide("in.csv"), "10,001 columns are more than the limit"),
@@ -244,6 +250,60 @@ def test_a_bad_file_is_named(cli, tmp_path, fault):
     assert f"error: {path}" in error
     assert message in error
     assert set(tmp_path.iterdir()) <= {path}
+
+
+NOTES = ["a\nb", "a\r\nb", '"\n"', "x,\n\n1,y\n", "\n".join(["long"] * 2500), "plain"]
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_quoted_values_span_lines(tmp_path, newline):
+    rows = [{"the\nnote": NOTES[n % 6], "label": n % 2, "item": n % 7} for n in range(40)]
+    prepare("table", save(tmp_path / "in.csv", rows, lineterminator=newline), tmp_path / "a")
+    prepare("table", save(tmp_path / "in.parquet", rows), tmp_path / "b")
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")
+
+
+@pytest.mark.parametrize(
+    ("ending", "message"),
+    [
+        ('2,"a\nb"\n', "column label: expected 0 or 1"),
+        ('1,"a\nb",c\n', "column note: expected 2 columns, found 3"),
+        ('1,"a\n0,b\n', "column note: is a quote left open"),
+        ('1,"a\n0,b\n1,"c"\n', "column note: is a quote left open"),
+        ('1,"a\n' + "0,b\n" * 300_000 + '1,5"\n', "column note: is a quote left open"),
+    ],
+    ids=range(5),
+)
+def test_lines_are_counted_through_quoted_values(tmp_path, ending, message):
+    (tmp_path / "in.csv").write_text("label,note\n" + '0,"a\n""b"""\n1,5" disk\n' * 1000 + ending)
+    with pytest.raises(UserError, match=f"line 3002, {message}"):
+        prepare("table", tmp_path / "in.csv", tmp_path / "data")
+
+
+@pytest.mark.parametrize("spelling", [str, lambda values: np.array2string(np.array(values), 12)])
+def test_arrays_and_histories_in_text_are_those_of_parquet(tmp_path, spelling):
+    arrays, seen = [None, [0.5, -10.25, 3.0], [1.5, 2.0, 0.125]], [[], [1, 2, 30, 4, 5]]
+    rows = [{"label": n % 2, "item": n % 5, "vector": arrays[n % 3], "seen": seen[n % 2]} for n in range(60)]
+    in_text = changed(rows, vector=spelling, seen=spelling)
+    for path in (save(tmp_path / "a.csv", in_text), save(tmp_path / "b.parquet", rows)):
+        prepare("table", path, tmp_path / path.stem, history="seen=item", dense="raw", dense_transform="none")
+    assert decoded(tmp_path / "a") == decoded(tmp_path / "b")
+
+
+def test_a_date_is_missing_as_a_number_is(tmp_path):
+    rows = [{"label": 1, "day": day} for day in ("2024-05-31", "N/A", "nan", "NaT")]
+    prepare("table", save(tmp_path / "in.csv", rows + [{"label": 0, "day": "2024-06-07"}] * 2), tmp_path / "data")
+    assert [row["day_weekday"] for row in decoded(tmp_path / "data")].count(None) == 3
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["dense=raw", "dense_transform=log", "dense_position=last", "decimal=comma", "separator=|", "date_format=s"],
+)
+def test_a_setting_that_no_column_uses_is_refused(tmp_path, setting):
+    name, value = setting.split("=")
+    with pytest.raises(UserError, match=f"setting {name} has no effect"):
+        prepare("table", save(tmp_path / "in.csv", [{"label": 1, "count": 3}]), tmp_path / "data", **{name: value})
 
 
 def test_uuids_and_far_dates_are_the_same_in_csv_and_parquet(tmp_path):

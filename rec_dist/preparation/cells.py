@@ -15,6 +15,7 @@ MISSING_NUMBERS = tuple(pyarrow.csv.ConvertOptions().null_values)
 _LARGEST_NUMBER = float(np.finfo(np.float32).max)
 _LABELS = {"0": 0, "1": 1, "+1": 1, "-1": -1, "false": 0, "true": 1}
 _BOOLEANS = pa.array(["True", "TRUE", "False", "FALSE"])
+_FLOAT_ID = "the id {} is stored as a float, which drops digits: store integers or text, or pass --numeric"
 
 Floats = NDArray[np.float64]
 Converted = TypeVar("Converted")
@@ -97,6 +98,8 @@ def as_tokens(cells: pa.Array) -> pa.Array:
         return text
     encoded = text.dictionary_encode()
     distinct = pc.replace_substring_regex(pc.ascii_trim(encoded.dictionary, " "), r"^(-?\d+)\.0+$", r"\1")
+    if (rounded := pc.match_substring_regex(distinct, r"^-?\d\.\d+[eE]\+[1-9]\d$")).true_count:  # as Excel saves it
+        refuse(rounded.take(encoded.indices), text, _FLOAT_ID)
     return pc.if_else(pc.is_in(distinct, _BOOLEANS), pc.ascii_lower(distinct), distinct).take(encoded.indices)
 
 
@@ -110,8 +113,7 @@ def _float_tokens(cells: pa.Array) -> pa.Array:
     """pandas stores whole numbers as floats once a column has nulls."""
     numbers = cells.to_numpy(zero_copy_only=False)
     exact = 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
-    reason = "the id {} is stored as a float, which drops digits: store integers or text, or pass --numeric"
-    refuse(np.abs(numbers) >= exact, cells, reason)
+    refuse(np.abs(numbers) >= exact, cells, _FLOAT_ID)
     whole = numbers == np.floor(numbers)
     others = pa.array(numbers, mask=whole | np.isnan(numbers))
     return pc.if_else(whole, as_text(pa.array(np.where(whole, numbers, 0).astype(np.int64))), as_text(others))
@@ -206,20 +208,25 @@ def _split(cells: pa.Array, separator: str | None) -> pa.Array:
     text = as_tokens(cells) if pa.types.is_floating(cells.type) else as_text(cells)
     if separator is None:
         refuse(pc.binary_length(text), text, "expected a list, found {}: prepare with --separator to read it from text")
-    if pc.any(bracketed := pc.starts_with(text, "[")).as_py():  # as pandas writes a list: ['a', 'b']
-        bare = pc.replace_substring_regex(text, r"""[\[\]'"]""", "")
+    if separator == ",":  # as PostgreSQL writes a list: {1,2}
+        text = pc.replace_substring_regex(text, r"^\{([^{}]*)\}$", r"[\1]")
+    if pc.any(bracketed := pc.starts_with(text, "[")).as_py():  # as pandas does, ['a', 'b'], or NumPy, padded: [ 1 20]
+        bare = pc.replace_substring_regex(pc.replace_substring_regex(text, r"""[\[\]'"]""", ""), r"[ \r\n]{2,}|\n", " ")
         text = pc.if_else(bracketed, pc.replace_substring(bare, ", ", separator or " "), text)
     return pc.split_pattern(pc.ascii_trim(text, " "), separator or " ")
+
+
+def unbracketed(cells: pa.Array) -> pa.Array:
+    """Text such as [0.1, 0.2] or [0.1 0.2] as lists of words. What is not in brackets is a list of one, or none."""
+    text = pc.ascii_trim_whitespace(pc.replace_substring_regex(as_text(cells), r"(?s)^ *\[(.*)\] *$", r"\1"))
+    return pc.split_pattern_regex(pc.if_else(pc.is_in(text, pa.array(MISSING_NUMBERS)), None, text), r"\s*,\s*|\s+")
 
 
 def as_number_arrays(cells: pa.Array, width: int) -> Floats:
     """[rows, width], with NaN throughout where an array is missing."""
     reason = f"expected an array of {width} numbers, found {{}}"
     numbers = np.full((len(cells), width), np.nan)
-    if not is_list(cells):
-        refuse(cells.is_valid(), cells, reason)
-        return numbers
-    lengths, entries = convert_entries(cells, as_numbers)
+    lengths, entries = convert_entries(cells if is_list(cells) else unbracketed(cells), as_numbers)
     refuse((lengths != 0) & (lengths != width), cells, reason)
     numbers[lengths > 0] = entries.reshape(-1, width)
     return numbers

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rec_dist.core.schema import Source
-from rec_dist.preparation.cells import BadCellError, Floats, as_numbers, as_tokens, cast, refuse
+from rec_dist.preparation.cells import MISSING_NUMBERS, BadCellError, Floats, as_numbers, as_tokens, cast, refuse
 
 LOOKS_LIKE_A_DATE = (
     r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
@@ -59,8 +59,8 @@ def date_part(times: Floats, part: str) -> pa.Array:
 
 def _parse(text: pa.Array, date_format: str | None) -> Floats:
     times = np.full(len(text), np.nan)
-    present = ~np.asarray(pc.is_in(text, pa.array(["", "NA", "NaT", "null", "NULL"])))
-    zoned = pc.replace_substring(text, " UTC", "Z")
+    present = ~np.asarray(pc.is_in(text, pa.array([*MISSING_NUMBERS, "NaT"])))
+    zoned = pc.replace_substring_regex(pc.replace_substring(text, " UTC", "Z"), r" ([+-]\d\d:?\d\d)$", r"\1")
 
     def unread() -> pa.Array:
         return pc.if_else(present & np.isnan(times), zoned, None)

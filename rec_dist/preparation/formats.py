@@ -115,8 +115,8 @@ def _fields(column: str, role: str, sample: ColumnSample, settings: TableSetting
     elif role == "dates":
         for part in ("hour", "weekday"):
             yield Field(name=f"{column}_{part}", kind="category", column=column, part=part)
-    elif role == "numeric" and sample.list_lengths:
-        for position in range(max(sample.list_lengths)):
+    elif role == "numeric" and (lengths := sample.arrays.list_lengths):
+        for position in range(max(lengths)):
             yield from _number(f"{column}_{position}", settings, column=column, part=position)
     elif role == "numeric":
         yield from _number(column, settings)

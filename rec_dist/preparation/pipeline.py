@@ -66,8 +66,7 @@ def prepare(
     plan = FORMATS[kind].plan(inputs[TRAIN], settings, report)
     if all(field.kind == "raw" for field in plan.fields):
         raise UserError(f"{paths[0]} gives no field with a table, and the models need one: ids, lists or buckets")
-    if values.get("min_count") and not any(field.has_vocabulary for field in plan.fields):
-        raise UserError("setting min_count has no effect: with these settings no field has a vocabulary")
+    _refuse_idle(values, plan, settings)
     with staged_folder(out) as folder, TemporaryDirectory(dir=folder) as scratch:
         job = _Preparation(plan, settings, folder, Path(scratch), report)
         job.read(inputs)
@@ -91,6 +90,26 @@ def _check_inputs(inputs: Sequence[RawFiles], out: Path) -> None:
     for name in (name for files in inputs for name, _ in files.named):
         if out.resolve().is_relative_to(name.resolve()):
             raise UserError(f"--out {out} lies inside the input {name}: choose another folder")
+
+
+def _refuse_idle(values: Mapping[str, Any], plan: Plan, settings: PrepareSettings) -> None:
+    """Such a setting most often means that a column did not get the role that the user had in mind."""
+    fields, timed = plan.fields, settings.split == "time"
+    numbers = any(field.kind != "category" for field in fields)
+    dates = any(isinstance(field.part, str) for field in fields)
+    needs = {
+        "min_count": ("has a vocabulary", any(field.has_vocabulary for field in fields)),
+        "hash_buckets": ("is categorical", any(field.hashed for field in fields)),
+        "separator": ("is a list", any(field.multi for field in fields)),
+        "date_format": ("is a date", dates or timed),
+        "decimal": ("is numeric", numbers or timed or plan.source.weight),
+        "dense": ("is numeric", numbers or values.get("dense") == "drop"),
+        "dense_transform": ("is numeric", numbers),
+        "dense_position": ("is numeric", numbers),
+    }
+    for name, (need, met) in needs.items():
+        if values.get(name) and not met:
+            raise UserError(f"setting {name} has no effect: with these settings no field {need}")
 
 
 class _Piece(NamedTuple):

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from rec_dist.core.errors import UserError
 from rec_dist.core.schema import Source
 from rec_dist.preparation.blocks import NameIndex, check_column_count, no_such_column
-from rec_dist.preparation.cells import MISSING_NUMBERS, BadCellError, as_text, is_list, list_lengths
+from rec_dist.preparation.cells import MISSING_NUMBERS, BadCellError, as_text, is_list, list_lengths, unbracketed
 from rec_dist.preparation.dates import LOOKS_LIKE_A_DATE
 from rec_dist.preparation.files import RawFiles, partitions
 from rec_dist.preparation.parsing import read_blocks
@@ -25,6 +25,7 @@ _ROW_NUMBERS = re.compile(r"Unnamed: \d+|__index_level_\d+__")  # as pandas name
 # Numbers with commas count too, so that they are read or refused as numbers and not taken for words.
 _NUMBER = r"^[+-]?((\d+|\d{1,3}(,\d{3})+)[.,]?\d*|\d{1,3}(\.\d{3})+,\d+|\.\d+|(?i:inf|infinity))([eE][+-]?\d+)?$"
 _FRACTION = r"[.,]\d*[1-9]\d*$|\d[eE]-\d+$"
+_BRACKETED = r"(?s)^\[.*\]$"
 # Such as $3.90 or (12.5). Taken for a quantity, it is refused by name and not quietly turned into an id.
 _AMOUNT = r"^[^\pL\d.]{0,3}[\d\pZ]+[.,]\d+[^\pL\d.]{0,3}$|^[+-]?\d*[.,]\d+\pZ\pL{1,3}$"
 
@@ -65,15 +66,24 @@ class ColumnSample:
     def is_numbers(self) -> bool:
         return self.all(_NUMBER)
 
+    @property
+    def arrays(self) -> "ColumnSample":
+        """The same, with any text in brackets taken for arrays."""
+        if self.list_lengths or not self.all(_BRACKETED):
+            return self
+        sample = ColumnSample()
+        sample.add(unbracketed(self.values))
+        return sample
+
     def infer(self, separator: str | None) -> Role:
         if not self.readable:
             return Role("ignore", "nested or binary")
-        if self.list_lengths:
-            is_array = self.is_numbers and self.any(_FRACTION)
+        if (arrays := self.arrays).list_lengths:
+            is_array = arrays.is_numbers and arrays.any(_FRACTION)
             return Role("numeric", "arrays with fractions") if is_array else Role("multi", "lists")
         if self._share(LOOKS_LIKE_A_DATE) > 0.5:
             return Role("dates", "used as an hour and a weekday")
-        if self.any(re.escape(separator) if separator else r"[|^]") or self.all(r"^\[.*\]$"):
+        if self.any(re.escape(separator) if separator else r"[|^]"):
             return Role("multi", "text with a separator")
         if not self.is_numbers and not (self.any(_AMOUNT) and self._share(f"{_NUMBER}|{_AMOUNT}") > 0.5):
             return Role("categorical", "text" if len(self.values) else "empty so far")

@@ -3,9 +3,10 @@
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -34,6 +35,10 @@ class TextBlock:
     def lines(self) -> Iterator[tuple[int, bytes]]:
         """The lines that are not empty, with their numbers in the file."""
         return ((number, line) for number, line in enumerate(self.text.splitlines(), self.first_line) if line)
+
+    def after(self, start: int) -> Self:
+        """The rest of the block, from a line that begins at byte `start`."""
+        return replace(self, first_line=self.first_line + len(self.text[:start].splitlines()), text=self.text[start:])
 
     def place(self, row: int) -> str:
         """Name the file and line of the block's `row`, counted from 0."""
