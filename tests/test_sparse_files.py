@@ -7,7 +7,7 @@ import pytest
 from samples import contents
 from tables import UNSEEN, decoded, sparse_lines
 
-from rec_dist import prepare
+from rec_dist import UserError, predict, prepare, train
 from rec_dist.preparation import pipeline, text
 
 
@@ -86,3 +86,10 @@ def test_a_bad_line_is_named(cli, tmp_path, kind, line, message):
     assert f"{path}, line 152, " in error
     assert message in error
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_table_is_not_scored_as_rows_without_features(tmp_path):
+    train(prepared("libffm", tmp_path, "".join(sparse_lines("libffm")))[1], "lr", tmp_path / "run", workers=1, epochs=1)
+    (tmp_path / "in.csv").write_text("user,item\n1,2\n")
+    with pytest.raises(UserError, match="line 1, column label: expected a finite number, found 'user,item'"):
+        predict(tmp_path / "run", tmp_path / "in.csv", tmp_path / "out.csv")

@@ -15,7 +15,7 @@ import pytest
 from samples import contents
 from tables import LARGE_IDS, changed, click_log, decoded, save, without
 
-from rec_dist import UserError, prepare
+from rec_dist import UserError, predict, prepare, train
 from rec_dist.preparation import parquet, text
 
 ROWS = click_log()
@@ -304,6 +304,22 @@ def test_a_setting_that_no_column_uses_is_refused(tmp_path, setting):
     name, value = setting.split("=")
     with pytest.raises(UserError, match=f"setting {name} has no effect"):
         prepare("table", save(tmp_path / "in.csv", [{"label": 1, "count": 3}]), tmp_path / "data", **{name: value})
+
+
+def test_a_split_without_weight_is_refused(tmp_path):
+    main, valid = (save(tmp_path / f"{weight}.csv", [{"label": 1, "item": 3, "w": weight}]) for weight in (1, 0))
+    with pytest.raises(UserError, match="column w: all valid rows have the weight 0"):
+        prepare("table", main, tmp_path / "data", weight="w", valid=valid)
+
+
+def test_nested_json_is_kept_whole(clean, tmp_path):
+    train(clean, "lr", tmp_path / "run", workers=1, max_steps=1)
+    extras = [{"a": [1, "é"]}, None, [[2**64]], "text"]
+    raw = save(tmp_path / "in.jsonl", [ROWS[0] | {"extra": extra} for extra in extras])
+    predict(tmp_path / "run", raw, tmp_path / "out.parquet", keep=["extra"])
+    assert [
+        cell and json.loads(cell) for cell in pq.read_table(tmp_path / "out.parquet")["extra"].to_pylist()
+    ] == extras
 
 
 def test_uuids_and_far_dates_are_the_same_in_csv_and_parquet(tmp_path):

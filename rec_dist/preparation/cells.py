@@ -84,8 +84,12 @@ def as_written(cells: pa.Array) -> pa.Array:
     try:
         return cells.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        values = cells.to_pylist()
-        return pa.array([None if v is None else json.dumps(v, ensure_ascii=False, default=str) for v in values], "str")
+        return as_json(cells.to_pylist())
+
+
+def as_json(values: list[Any]) -> pa.Array:
+    texts = (None if value is None else json.dumps(value, ensure_ascii=False, default=str) for value in values)
+    return pa.array([text and text.encode(errors="backslashreplace") for text in texts], pa.string())
 
 
 def as_tokens(cells: pa.Array) -> pa.Array:

@@ -14,7 +14,7 @@ import pyarrow.json
 
 from rec_dist.core.errors import UserError
 from rec_dist.preparation.blocks import Cells, LineBlock, check_column_count
-from rec_dist.preparation.cells import as_written, is_list
+from rec_dist.preparation.cells import as_json, as_written, is_list
 from rec_dist.preparation.text import MAX_LINE_BYTES, TextBlock, read_text
 
 _HEAD_ROWS = 50
@@ -43,7 +43,11 @@ class JsonBlock(LineBlock):
         return self._columns(records, self._keys(records)) | folders
 
     def kept(self, names: Collection[str]) -> Cells:
-        return {name: as_written(cells) for name, cells in self.read(names).items()}
+        columns = self.read(names)
+        if nested := [name for name in names if pa.types.is_struct(columns[name].type)]:  # `read` leaves these empty
+            records = self._records(_TYPED)
+            columns |= {name: as_json([record.get(self._find(name)) for record in records]) for name in nested}
+        return {name: as_written(cells) for name, cells in columns.items()}
 
     def has(self, name: str) -> bool:
         return super().has(name) or name in self._all_keys

@@ -16,7 +16,7 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.machine import keep_heap
 from rec_dist.core.outputs import check_replaceable, staged_folder
 from rec_dist.core.progress import Message, Progress, Report
-from rec_dist.core.schema import LABEL, SPLITS, Schema, Shard, Split
+from rec_dist.core.schema import LABEL, SPLITS, WEIGHT, Schema, Shard, Split
 from rec_dist.core.settings import refuse_unknown
 from rec_dist.data.shards import GROUP_ROWS, Columns, shard_layout, write_shard
 from rec_dist.data.vocabularies import VOCABULARY_FILES
@@ -157,17 +157,25 @@ class _Preparation:
         splitter, total = self._splitter(), sum(self._rows)
         fitting = 1 << max(1, BUCKET_WORDS * total // self._words).bit_length() - 1
         shuffler = Shuffler(self._scratch, total, self._packing.columns, self._packing.lists, min(BUCKET_ROWS, fitting))
+        filled: set[int] = set()  # the splits that have rows, and those that have some of weight above 0
+        weighty: set[int] = set()
 
         def deal(piece: _Piece) -> None:
             packed, positions = Packed.load(piece.path), self._positions(piece)
             piece.path.unlink()
             ready_made = piece.origin != TRAIN
             splits = np.full(piece.rows, piece.origin, np.uint8) if ready_made else splitter(piece, positions)
-            self._fitter.observe(self._packing.unpack(packed), splits == TRAIN, positions)
+            columns = self._packing.unpack(packed)
+            self._fitter.observe(columns, splits == TRAIN, positions)
             shuffler.put(packed, positions, splits)
+            if self._weighted:
+                filled.update(np.unique(splits).tolist())
+                weighty.update(np.unique(splits[columns[WEIGHT] > 0]).tolist())
 
         for done, _ in enumerate(map_in_threads(deal, self._pieces), 1):
             self._report(Progress("shuffling", done, len(self._pieces)))
+        if weightless := filled - weighty:
+            raise UserError(f"column {self._source.weight}: all {SPLITS[min(weightless)]} rows have the weight 0")
         return shuffler
 
     def _positions(self, piece: _Piece) -> Positions:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from rec_dist.core.errors import UserError
 from rec_dist.core.schema import LABEL
 from rec_dist.preparation.blocks import MAX_COLUMNS, Cells, LineBlock
-from rec_dist.preparation.cells import list_array
+from rec_dist.preparation.cells import as_numbers, list_array
 from rec_dist.preparation.text import TextBlock, read_text
 
 LIBSVM_COLUMN = "features"
@@ -65,6 +65,7 @@ class SparseBlock(LineBlock):
         by_field = np.argsort(fields.astype(np.uint16), kind="stable")
         bounds = np.cumsum([0, *np.bincount(fields, minlength=MAX_COLUMNS)])
         cells = {LABEL: labels}
+        self.convert(cells, LABEL, as_numbers)  # or the lines of a CSV file would score as labels without features
         for name in filter(LABEL.__ne__, names):
             if not (match := _COLUMN.fullmatch(name)) or (field := int(match[1] or 0)) >= MAX_COLUMNS:
                 raise self.lacking(name)
