@@ -16,7 +16,7 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.machine import keep_heap
 from rec_dist.core.outputs import check_replaceable, staged_folder
 from rec_dist.core.progress import Message, Progress, Report
-from rec_dist.core.schema import LABEL, SPLITS, Schema, Shard, Split
+from rec_dist.core.schema import LABEL, SPLITS, WEIGHT, Schema, Shard, Split
 from rec_dist.core.settings import refuse_unknown
 from rec_dist.data.shards import GROUP_ROWS, Columns, shard_layout, write_shard
 from rec_dist.data.vocabularies import VOCABULARY_FILES
@@ -66,8 +66,7 @@ def prepare(
     plan = FORMATS[kind].plan(inputs[TRAIN], settings, report)
     if all(field.kind == "raw" for field in plan.fields):
         raise UserError(f"{paths[0]} gives no field with a table, and the models need one: ids, lists or buckets")
-    if values.get("min_count") and not any(field.has_vocabulary for field in plan.fields):
-        raise UserError("setting min_count has no effect: with these settings no field has a vocabulary")
+    _refuse_idle(values, plan, settings)
     with staged_folder(out) as folder, TemporaryDirectory(dir=folder) as scratch:
         job = _Preparation(plan, settings, folder, Path(scratch), report)
         job.read(inputs)
@@ -91,6 +90,26 @@ def _check_inputs(inputs: Sequence[RawFiles], out: Path) -> None:
     for name in (name for files in inputs for name, _ in files.named):
         if out.resolve().is_relative_to(name.resolve()):
             raise UserError(f"--out {out} lies inside the input {name}: choose another folder")
+
+
+def _refuse_idle(values: Mapping[str, Any], plan: Plan, settings: PrepareSettings) -> None:
+    """Such a setting most often means that a column did not get the role that the user had in mind."""
+    fields, timed = plan.fields, settings.split == "time"
+    numbers = any(field.kind != "category" for field in fields)
+    dates = any(isinstance(field.part, str) for field in fields)
+    needs = {
+        "min_count": ("has a vocabulary", any(field.has_vocabulary for field in fields)),
+        "hash_buckets": ("is categorical", any(field.hashed for field in fields)),
+        "separator": ("is a list", any(field.multi for field in fields)),
+        "date_format": ("is a date", dates or timed),
+        "decimal": ("is numeric", numbers or timed or plan.source.weight),
+        "dense": ("is numeric", numbers or values.get("dense") == "drop"),
+        "dense_transform": ("is numeric", numbers),
+        "dense_position": ("is numeric", numbers),
+    }
+    for name, (need, met) in needs.items():
+        if values.get(name) and not met:
+            raise UserError(f"setting {name} has no effect: with these settings no field {need}")
 
 
 class _Piece(NamedTuple):
@@ -138,17 +157,25 @@ class _Preparation:
         splitter, total = self._splitter(), sum(self._rows)
         fitting = 1 << max(1, BUCKET_WORDS * total // self._words).bit_length() - 1
         shuffler = Shuffler(self._scratch, total, self._packing.columns, self._packing.lists, min(BUCKET_ROWS, fitting))
+        filled: set[int] = set()  # the splits that have rows, and those that have some of weight above 0
+        weighty: set[int] = set()
 
         def deal(piece: _Piece) -> None:
             packed, positions = Packed.load(piece.path), self._positions(piece)
             piece.path.unlink()
             ready_made = piece.origin != TRAIN
             splits = np.full(piece.rows, piece.origin, np.uint8) if ready_made else splitter(piece, positions)
-            self._fitter.observe(self._packing.unpack(packed), splits == TRAIN, positions)
+            columns = self._packing.unpack(packed)
+            self._fitter.observe(columns, splits == TRAIN, positions)
             shuffler.put(packed, positions, splits)
+            if self._weighted:
+                filled.update(np.unique(splits).tolist())
+                weighty.update(np.unique(splits[columns[WEIGHT] > 0]).tolist())
 
         for done, _ in enumerate(map_in_threads(deal, self._pieces), 1):
             self._report(Progress("shuffling", done, len(self._pieces)))
+        if weightless := filled - weighty:
+            raise UserError(f"column {self._source.weight}: all {SPLITS[min(weightless)]} rows have the weight 0")
         return shuffler
 
     def _positions(self, piece: _Piece) -> Positions:
