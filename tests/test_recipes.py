@@ -173,3 +173,18 @@ def test_poly2_hashes_large_ids_exactly_and_refuses_endless_rows(monkeypatch):
     monkeypatch.setattr(pairs, "MAX_BATCH_PAIRS", 1)
     with pytest.raises(UserError, match="leave out the longest lists"):
         transform(columns)
+
+
+def test_trees_learn_from_ids_seen_some_dozens_of_times(tmp_path):
+    rng = np.random.default_rng(0)
+    kinds = rng.integers(0, 60, 4000)
+    data = prepared_table(tmp_path, {"label": rng.random(4000) < np.where(kinds % 2, 0.8, 0.2), "kind": kinds})
+    assert train(data, "gbdt-lr", tmp_path / "run", trees=30).validation.auc > 0.75
+    with pytest.raises(UserError, match="linear=true"):
+        train(data, "ffm", tmp_path / "other")
+
+
+def test_the_default_rate_follows_the_ids_in_a_row(tmp_path):
+    tags = pa.array([list(range(1, 9)) * 5] * 10, pa.list_(pa.int32()))
+    data = write_data(tmp_path, [10], fields=LISTS[:1], tags=tags)
+    assert [make_job(data, model).recipe.train.table_learning_rate for model in ("lr", "poly2")] == [0.02, 0.0044]

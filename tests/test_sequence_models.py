@@ -130,11 +130,11 @@ def plain_behaviour_loss(job, weights, columns):
         counted = [(share, loss) for share, losses in zip(shares, steps, strict=True) for loss in losses]
         logits, extra = logits + deep, sum(s * loss for s, loss in counted) / sum(s for s, _ in counted)
     if strength := settings.get("batch_aware_l2"):
-        held = lambda c: [
+        held = lambda c: [  # noqa: E731
             {("ad", n) for n in [ad, *seen]} | {("tags", n) for n in tags}
             for ad, seen, tags, w in zip(c["ad"], c["clicked"], c["tags"], c[WEIGHT], strict=True)
             if w
-        ]  # noqa: E731
+        ]
         task, batches = batches_of(job)
         counts = Counter(key for batch in batches for row in held(as_python(task.transform(batch))) for key in row)
         distinct = set().union(*held(columns))

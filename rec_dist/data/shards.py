@@ -86,6 +86,15 @@ def row_groups(folder: Path, schema: Schema, split: str) -> list[RowGroup]:
     return groups
 
 
+def ids_per_row(folder: Path, schema: Schema) -> float:
+    """About how many ids a row has, by the first training rows. Sequences have none stored, and count as short."""
+    lists, groups = [field for field in schema.fields if field.multi], row_groups(folder, schema, "train")
+    if not (lists and groups):
+        return schema.num_fields + 10 * len(lists)
+    columns = groups[0].read(schema)
+    return schema.num_fields - len(lists) + sum(len(columns[field.name].flatten()) for field in lists) / groups[0].rows
+
+
 def columns_of(table: pa.Table) -> Columns:
     return {
         name: column.combine_chunks() if pa.types.is_list(column.type) else column.to_numpy()

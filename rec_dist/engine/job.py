@@ -36,7 +36,7 @@ class Job:
     @classmethod
     def resolve(cls, data: Path, schema: Schema, recipe: Recipe, workers: int | None) -> Self:
         recipe.check_fits(schema)
-        recipe = recipe.resolved(schema)
+        recipe = recipe.resolved(data, schema)
         settings = recipe.train
         device = _device(settings)
         workers = _workers(workers, device)

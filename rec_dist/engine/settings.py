@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -10,12 +11,14 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.records import Record
 from rec_dist.core.schema import Schema
 from rec_dist.core.settings import Seed, refuse_unknown
+from rec_dist.data.shards import ids_per_row
 from rec_dist.embeddings.placement import Sharding
 from rec_dist.embeddings.rules import Rule
 from rec_dist.models import MODELS
 from rec_dist.models.base import ModelSettings
 from rec_dist.models.behaviour import BehaviourSettings
 from rec_dist.models.comirec import RetrievalSettings
+from rec_dist.models.ffm import FFMSettings
 from rec_dist.tasks.base import TaskSettings
 from rec_dist.transforms import transform_for
 
@@ -107,6 +110,8 @@ class Recipe(Record):
             raise UserError("comirec-sa and comirec-dr, and only they, train on data prepared with --protocol comirec")
         if isinstance(model, BehaviourSettings) and not schema.histories:
             raise UserError(f"{self.model} needs histories: prepare with --protocol din, or a table with --history")
+        if isinstance(model, FFMSettings) and not model.linear and [f.multi for f in schema.embedded] == [False]:
+            raise UserError("ffm pairs a row's ids, and this data has only one: add --set linear=true, or choose lr")
         if self.model == "gbdt-lr" and sequences:
             raise UserError("gbdt-lr needs rows of a table, and this data holds sequences")
         if isinstance(model, RetrievalSettings) and sequences:
@@ -115,14 +120,14 @@ class Recipe(Record):
             if model.diversity and not sequences.category:
                 raise UserError("setting diversity has no effect without categories: prepare with --meta or --items")
 
-    def resolved(self, schema: Schema) -> Self:
+    def resolved(self, data: Path, schema: Schema) -> Self:
         """With the settings filled in whose defaults follow from the data."""
         train = self.train
         chosen: dict[str, float] = {
             "batch_size": train.batch_size or default_batch_size(schema.splits["train"].kept(train.negative_rate))
         }
         if train.table_learning_rate is None and train.table_optimizer != "dense":
-            rate = self.model_settings.table_rate(self.seen(schema).num_fields)
+            rate = self.model_settings.table_rate(max(1, ids_per_row(data, schema)))
             chosen["table_learning_rate"] = float(f"{rate * _RATES_AGAINST_ADAGRAD.get(train.table_optimizer, 1):.2g}")
         return self.model_copy(update={"train": train.model_copy(update=chosen)})
 

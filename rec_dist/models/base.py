@@ -19,9 +19,9 @@ class ModelSettings(Settings):
     training_defaults: ClassVar[dict[str, Any]] = {}
     has_layers: ClassVar[bool] = False
 
-    def table_rate(self, fields: int) -> float:
+    def table_rate(self, ids: float) -> float:
         """Adagrad's default. The logit moves with each of a row's ids, so the more there are, the smaller the steps."""
-        return min(0.05, 0.125 / fields**0.5)
+        return min(0.05, 0.125 / ids**0.5)
 
     def vector_width(self, schema: Schema) -> int:
         return 0

@@ -11,14 +11,19 @@ from rec_dist.models.base import DeepSettings, Dim, Model
 
 
 class BehaviourSettings(DeepSettings):
-    training_defaults: ClassVar[dict[str, Any]] = {"monitor": "auc", "learning_rate": 0.001}
+    training_defaults: ClassVar[dict[str, Any]] = {
+        "monitor": "auc",
+        "epochs": 4,
+        "learning_rate": 0.001,
+        "table_accumulator": 0.1,
+    }
 
     dim: Dim = 64
     hidden: Widths = (200, 80)
     activation: Activation = "dice"
 
-    def table_rate(self, fields: int) -> float:
-        return 0.05
+    def table_rate(self, ids: float) -> float:
+        return 0.2
 
     def widths(self, schema: Schema) -> tuple[int, int]:
         """Of `Behaviour.candidate`, and of `Behaviour.context`."""

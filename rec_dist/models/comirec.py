@@ -3,7 +3,7 @@
 from typing import Annotated, Any, ClassVar
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from rec_dist.core.settings import Widths
@@ -16,17 +16,18 @@ _ROUTING_ROUNDS = 3
 
 
 class RetrievalSettings(VectorSettings):
-    training_defaults: ClassVar[dict[str, Any]] = {"max_history": 20, "epochs": 30, "learning_rate": 0.001}
+    training_defaults: ClassVar[dict[str, Any]] = {"max_history": 20, "epochs": 30, "table_accumulator": 0.1}
     has_layers = True
 
     dim: Dim = 64
+    init_std: PositiveFloat = 0.1
     interests: PositiveInt = 4
     negatives: PositiveInt | None = None
     cutoffs: Annotated[Widths, Field(min_length=1)] = (20, 50)
     diversity: NonNegativeFloat = 0.0
 
-    def table_rate(self, fields: int) -> float:
-        return 0.2
+    def table_rate(self, ids: float) -> float:
+        return 0.3
 
 
 class RetrievalModel(Model):

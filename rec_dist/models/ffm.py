@@ -18,8 +18,8 @@ class FFMSettings(ModelSettings):
     normalise: bool = True
     linear: bool = False
 
-    def table_rate(self, fields: int) -> float:
-        return 0.3 if self.normalise else super().table_rate(fields)
+    def table_rate(self, ids: float) -> float:
+        return 0.3 if self.normalise else super().table_rate(ids)
 
     def vector_width(self, schema: Schema) -> int:
         return schema.num_fields * self.dim

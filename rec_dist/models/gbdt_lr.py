@@ -13,8 +13,8 @@ class GbdtLrSettings(ModelSettings):
     tree_rows: PositiveInt = 1_000_000
     keep_fields: bool = False
 
-    def table_rate(self, fields: int) -> float:
-        return min(0.05, 1 / fields)  # trees agree with each other more than fields do
+    def table_rate(self, ids: float) -> float:
+        return min(0.05, 1 / self.trees)  # trees agree with each other more than fields do
 
 
 class GbdtLr(LR):

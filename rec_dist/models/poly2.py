@@ -9,8 +9,8 @@ from rec_dist.models.lr import LR
 class Poly2Settings(ModelSettings):
     pair_buckets: Annotated[int, Field(gt=0, le=2**30)] = 2**22
 
-    def table_rate(self, fields: int) -> float:
-        return super().table_rate(fields * (fields - 1) // 2)  # the pairs are one of the fields
+    def table_rate(self, ids: float) -> float:
+        return super().table_rate(ids * (ids + 1) / 2)
 
 
 class Poly2(LR):

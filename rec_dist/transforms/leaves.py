@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from pydantic import model_validator
 
-from rec_dist.core.progress import Progress, Report
+from rec_dist.core.progress import Message, Progress, Report
 from rec_dist.core.records import RecordFile
 from rec_dist.core.schema import LABEL, WEIGHT, Field, Schema
 from rec_dist.data.entries import entries_of
@@ -26,7 +26,7 @@ _LIST_COLUMNS = 4096  # over all multi-valued fields, whose most frequent ids ge
 _READ_ROWS = 4096
 _BOOSTING = {"objective": "binary", "deterministic": True, "force_col_wise": True, "verbose": -1}
 # Splits on categories overfit easily, and the linear model then trusts them.
-_BOOSTING |= {"feature_fraction": 0.5, "min_data_in_leaf": 50, "cat_smooth": 100, "max_cat_threshold": 8}
+_BOOSTING |= {"feature_fraction": 0.5, "min_data_in_leaf": 50, "max_cat_threshold": 8}
 
 
 class Forest(RecordFile):
@@ -93,6 +93,8 @@ def fit_forest(data: Path, schema: Schema, settings: GbdtLrSettings, seed: int, 
         settings.trees,
         callbacks=[lambda state: report(Progress("fitting trees", state.iteration + 1, settings.trees))],
     )
+    if not booster.feature_importance().any():
+        report(Message("warning: the rows are too few for any tree to split, so the leaves tell nothing"))
     model = booster.model_to_string()
     return Forest(codes=codes, model=model, model_crc32=zlib.crc32(model.encode()))
 
