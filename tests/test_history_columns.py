@@ -57,6 +57,7 @@ def test_histories_line_up_on_their_candidates_tables(tmp_path, name, naming):
         ({}, {"history": "seen=thing"}, "there is no column thing"),
         ({}, {"ignore": "item"}, "--history seen=COLUMN"),
         ({}, {"share": ["seen,item,age"]}, "can have one candidate"),
+        ({}, {"history": "seen=item,shelves=item"}, "histories seen, shelves have the same candidate"),
         ({}, {"multi": "seen"}, "cannot be both"),
     ],
 )

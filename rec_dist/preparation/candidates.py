@@ -34,6 +34,11 @@ def with_candidates(
         groups = [*(group for group in groups if not members & set(group)), sorted(members)]
         if len(several := sorted(members & set(singles))) > 1:
             raise UserError(f"history {column} can have one candidate, but shares a table with {', '.join(several)}")
+        if len(several := sorted(members & named.keys())) > 1:
+            raise UserError(
+                f"histories {', '.join(several)} have the same candidate, which can have only one: name another for "
+                "each, or make the others plain lists with --multi"
+            )
     return groups
 
 
