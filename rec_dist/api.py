@@ -172,6 +172,8 @@ def recommend(
         raise UserError("give one of --history, --user and --users, and a --top of 1 or more")
     job = scoring.scoring_job(opened, opened.folder, 1, device, diversity=diversity)
     if history is not None:
+        if data is not None:
+            raise UserError("--data has no effect with --history: it tells where users' histories are")
         items = history.split(",") if isinstance(history, str) else history
         queries = [recommending.query_of_history(opened, [str(item) for item in items])]
     else:
@@ -201,6 +203,8 @@ def bench(
     from rec_dist.engine import bench as timing
     from rec_dist.engine.job import Job
     from rec_dist.launchers import launch
+    from rec_dist.models.behaviour import BehaviourSettings
+    from rec_dist.models.comirec import RetrievalSettings
 
     if workload and data:
         raise UserError("--workload generates data and --data names some: choose one")
@@ -208,11 +212,9 @@ def bench(
     with TemporaryDirectory() as scratch:
         folder = Path(data or scratch)
         if not data:
-            write_workload(
-                workload or ("amazon" if model.startswith(("din", "dien", "comirec")) else "criteo"),
-                folder,
-                model.startswith("comirec"),
-            )
+            retrieves = isinstance(recipe.model_settings, RetrievalSettings)
+            with_histories = retrieves or isinstance(recipe.model_settings, BehaviourSettings)
+            write_workload(workload or ("amazon" if with_histories else "criteo"), folder, as_sequences=retrieves)
         job = Job.resolve(folder, Schema.load(folder), recipe, workers)
         check_shards(folder, job.schema, ["train"])
         recipe.refuse_idle(job.schema)

@@ -202,7 +202,7 @@ def test_a_rank_without_rows(pool, prepared, tmp_path, model):
 @pytest.mark.parametrize("model", SHAPES)
 def test_whole_runs_agree_and_learn_the_tastes(pool, tmp_path, model):
     protocol = data_for(tmp_path, model).name
-    write_interactions(tmp_path, 3000, 500)(
+    write_interactions(tmp_path, 3000, 500, longest=9)(
         tmp_path / "data", protocol=protocol, **{"ratios": "2,1,0"} if protocol != "din" else {}
     )
     results = []
@@ -352,7 +352,9 @@ def retriever(request, tmp_path_factory):
     return folder / "run", ranked, categories
 
 
-@pytest.mark.parametrize(("workers", "cutoffs", "diversity"), [(1, [3, 20], 0), (3, [7, 1000], 0), (2, [4, 10], 0.1)])
+@pytest.mark.parametrize(
+    ("workers", "cutoffs", "diversity"), [(1, [3, 20, 3], 0), (3, [7, 1000], 0), (2, [4, 10], 0.1)]
+)
 def test_ranking_metrics_equal_a_loop_over_the_whole_catalogue(pool, retriever, workers, cutoffs, diversity):
     run, ranked, categories = retriever
     histories, items = users_items(run.parent / "data")
@@ -371,7 +373,7 @@ def test_ranking_metrics_equal_a_loop_over_the_whole_catalogue(pool, retriever, 
         (metrics.popularity, lambda _, n: popular[:n]),
     ]:
         expected = Counter()
-        for cutoff in cutoffs:
+        for cutoff in set(cutoffs):
             for history, targets in held_out:
                 expected.update(plain.ranking_metrics(ranker(history, cutoff), targets, cutoff, categories))
         assert ours == pytest.approx({name: total / 40 for name, total in expected.items()}, abs=1e-6)
@@ -396,7 +398,13 @@ def test_recommend_speaks_in_raw_ids(cli, retriever, tmp_path):
     _, out, error = cli("recommend", run, "--users", tmp_path / "users.txt", "--top", 3)
     assert [line.split("\t")[:2] for line in out.splitlines()] == [[user, item] for item in raw(ranked(own, 3))]
     assert "nobody" in error
-    for words in (["--user", "nobody"], ["--history", "new"], [], ["--user", user, "--top", 0]):
+    for words in (
+        ["--user", "nobody"],
+        ["--history", "new\udcff"],
+        ["--history", names[1], "--data", data],
+        [],
+        ["--user", user, "--top", 0],
+    ):
         assert cli("recommend", run, *words)[:2] == (2, "")
     assert "use `rec-dist recommend`" in cli("predict", run, tmp_path / "users.txt", "--out", tmp_path / "s.csv")[2]
 

@@ -150,9 +150,10 @@ def test_variants(pool, one_batch, tmp_path, model, settings, workers, placement
 
 @every_placement
 @pytest.mark.parametrize("tags", [[[], []], [[], [3, 3]]], ids=str)
-def test_fewer_rows_than_workers(pool, tmp_path, placement, tags):
+@pytest.mark.parametrize("model", ["lr", "fm"])
+def test_fewer_rows_than_workers(pool, tmp_path, model, placement, tags):
     data = write_data(tmp_path / "data", [2], fields=LISTS[:5], tags=pa.array(tags, pa.list_(pa.int32())))
-    check_one_step(pool, data, tmp_path / "run", "fm", {"batch_size": 2}, 3, placement)
+    check_one_step(pool, data, tmp_path / "run", model, {"batch_size": 2}, 3, placement)
 
 
 @pytest.fixture(scope="module")

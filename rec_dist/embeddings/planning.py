@@ -19,10 +19,6 @@ from rec_dist.embeddings.placement import MAX_WIDTH, Placement
 
 _GPU_SHARE_FOR_DENSE_LAYERS = 0.15
 _WIDTH_STEP = 4  # FBGEMM wants each shard's width to be a multiple of this
-_COLLECTIONS = {
-    "single": (EmbeddingBagCollection, EmbeddingBagConfig),
-    "listed": (EmbeddingCollection, EmbeddingConfig),
-}
 
 
 class Slab(NamedTuple):
@@ -71,7 +67,7 @@ def plan_tables(
         for kind in slabs
         for key, slab in slabs[kind].items()
     }
-    modules = nn.ModuleDict({kind: collection_of(kind, slabs[kind], width) for kind in slabs})
+    modules = nn.ModuleDict({kind: collection_of(slabs[kind], width, in_bags(kind, tables)) for kind in slabs})
     planner = EmbeddingShardingPlanner(
         _topology(ranks, copies),
         batch_size,
@@ -81,15 +77,25 @@ def plan_tables(
         debug=False,
     )
     try:
-        plan = planner.plan(modules, [sharders[kind] for kind in modules])
+        plan = planner.plan(modules, list({type(sharders[kind]): sharders[kind] for kind in modules}.values()))
     except PlannerError as error:
         raise UserError(f"the tables do not fit on {ranks.size} workers under this sharding: {error}") from None
     return Plan(slabs, {kind: plan.get_plan_for_module(kind) for kind in slabs}, width, len(columns))
 
 
-def collection_of(kind: str, slabs: dict[str, Slab], width: int) -> nn.Module:
+def in_bags(kind: str, tables: Tables) -> bool:
+    """Whether these tables go in an EmbeddingBagCollection, with one id to a bag, or in an EmbeddingCollection.
+
+    For rows of one weight, of which Poly2 names millions, FBGEMM's CPU update is 30 times slower without bags.
+    """
+    return kind == "single" or tables.dim == 0
+
+
+def collection_of(slabs: dict[str, Slab], width: int, bags: bool) -> nn.Module:
     """Holds no memory until it is sharded."""
-    collection, config = _COLLECTIONS[kind]
+    collection, config = (
+        (EmbeddingBagCollection, EmbeddingBagConfig) if bags else (EmbeddingCollection, EmbeddingConfig)
+    )
     configs = [config(slab.rows, width, key, feature_names=[key]) for key, slab in slabs.items()]
     return collection(configs, device=torch.device("meta"))
 

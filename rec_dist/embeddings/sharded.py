@@ -22,7 +22,7 @@ from rec_dist.core.batch import Ids, Rows
 from rec_dist.core.ranks import Ranks
 from rec_dist.embeddings.base import Embeddings, Lookup, Tables, TableShard
 from rec_dist.embeddings.placement import Placement
-from rec_dist.embeddings.planning import Slab, collection_of, plan_tables
+from rec_dist.embeddings.planning import Slab, collection_of, in_bags, plan_tables
 from rec_dist.embeddings.rules import BETA1, BETA2, TableOptimizer, apply_step
 from rec_dist.layers.packing import permute
 
@@ -33,7 +33,6 @@ _FUSED_RULES = {
     "rowwise_adagrad": (EmbOptimType.EXACT_ROWWISE_ADAGRAD, {"accumulators": "momentum1"}),
     "adam": (EmbOptimType.ADAM, {"momenta": "momentum1", "accumulators": "exp_avg_sq"}),
 }
-_WEIGHT_NAMES = {"single": "embedding_bags.{}.weight", "listed": "embeddings.{}.weight"}
 
 # Both are notes from torch to the authors of TorchRec and FBGEMM, given in every job.
 warnings.filterwarnings("ignore", "fbgemm::.* an autograd kernel was not registered")
@@ -49,7 +48,11 @@ class ShardedEmbeddings(Embeddings):
         rule, self._state_names = _FUSED_RULES[self.optimizer.rule]
         set_gradient_division(False)  # losses are divided by the global weight already
         fused = {"optimizer": rule, "eps": self.optimizer.epsilon, "beta1": BETA1, "beta2": BETA2}
-        sharders = {"single": EmbeddingBagCollectionSharder(fused), "listed": EmbeddingCollectionSharder(fused)}
+        self.bags = {kind: in_bags(kind, tables) for kind in ("single", "listed")}
+        sharders = {
+            kind: (EmbeddingBagCollectionSharder if bags else EmbeddingCollectionSharder)(fused)
+            for kind, bags in self.bags.items()
+        }
         environment = ShardingEnv.from_process_group(dist.group.WORLD)
         copies = 1 + sum(self.optimizer.state_widths(tables.width).values()) // tables.width
         with _without_notices():
@@ -62,7 +65,7 @@ class ShardedEmbeddings(Embeddings):
             self.modules = {}
             for kind, slabs in self.plan.slabs.items():
                 if slabs := {key: slab for key, slab in slabs.items() if key not in self.plain}:
-                    collection = collection_of(kind, slabs, self.plan.slab_width)
+                    collection = collection_of(slabs, self.plan.slab_width, self.bags[kind])
                     shardings = {key: self.plan.shardings[kind][key] for key in slabs}
                     self.modules[kind] = sharders[kind].shard(collection, shardings, environment, ranks.device)
         # FBGEMM would average a row's squared gradient over its padding too. A larger gradient at a lower rate
@@ -98,7 +101,7 @@ class ShardedEmbeddings(Embeddings):
         parameters = dict(self.modules["single"].named_parameters()) if self.tables.single else {}
         for kind in self.plan.slabs:
             for key, slab in self._slabs(kind, replicated=True):
-                parameter = self.plain[key] if key in self.plain else parameters[_WEIGHT_NAMES[kind].format(key)]
+                parameter = self.plain[key] if key in self.plain else parameters[self._weight_name(kind, key)]
                 values = self._unpadded(parameter, slab.first_column)
                 widths = self.optimizer.state_widths(values.shape[1])
                 states = {name: values.new_empty(len(values), width) for name, width in widths.items()}
@@ -108,7 +111,7 @@ class ShardedEmbeddings(Embeddings):
         for kind, module in self.modules.items():
             weights, all_states = module.state_dict(), module.fused_optimizer.state_dict()["state"]
             for key, slab in self._slabs(kind, replicated=False):
-                name = _WEIGHT_NAMES[kind].format(key)
+                name = self._weight_name(kind, key)
                 for shard in weights[name].local_shards():
                     offsets = shard.metadata.shard_offsets
                     column = slab.first_column + offsets[1]
@@ -124,6 +127,9 @@ class ShardedEmbeddings(Embeddings):
         for key, slab in self.plan.slabs.get(kind, {}).items():
             if (self.plan.shardings[kind][key].sharding_type == "data_parallel") == replicated:
                 yield key, slab
+
+    def _weight_name(self, kind: str, key: str) -> str:
+        return f"{'embedding_bags' if self.bags[kind] else 'embeddings'}.{key}.weight"
 
     def _unpadded(self, tensor: Tensor, first_column: int) -> Tensor:
         return tensor.detach()[:, : max(0, self.tables.width - first_column)]
@@ -162,10 +168,12 @@ class _ShardedLookup(Lookup):
         tables = self._tables
         parts = {key: self._ids[slab.table] for key, slab in tables.plan.slabs[kind].items() if key not in tables.plain}
         values, counts = torch.cat(list(parts.values())), [len(part) for part in parts.values()]
-        # Listed rows come back unpooled, so any lengths would do for them. Even ones spread the work.
-        stride = self._batch_size if kind == "single" else tables.batch_size
+        # Bags hold one id or none. Without them any lengths would do, and even ones spread the work.
+        stride = max(1, *counts) if tables.bags[kind] else tables.batch_size
         totals = torch.tensor(counts, dtype=torch.int32).to(values.device, non_blocking=True)
-        lengths = (totals[:, None] + torch.arange(stride, dtype=torch.int32, device=values.device)) // stride
+        lengths = (
+            totals[:, None] + torch.arange(stride - 1, -1, -1, dtype=torch.int32, device=values.device)
+        ) // stride
         return KeyedJaggedTensor(list(parts), values, lengths=lengths.flatten(), stride=stride, length_per_key=counts)
 
     def _arrived(self, kind: str) -> Any:
@@ -184,10 +192,13 @@ class _ShardedLookup(Lookup):
     def _listed(self) -> Tensor:
         tables, count = self._tables, self._tables.plan.slabs_per_table
         found = self._arrived("listed") if "listed" in tables.modules else {}
-        parts = [
-            tables.plain[key].index_select(0, self._ids[slab.table]) if key in tables.plain else found[key].values()
-            for key, slab in tables.plan.slabs["listed"].items()
-        ]
+        parts = []
+        for key, slab in tables.plan.slabs["listed"].items():
+            ids = self._ids[slab.table]
+            if key in tables.plain:
+                parts.append(tables.plain[key].index_select(0, ids))
+            else:
+                parts.append(found[key][: len(ids)] if tables.bags["listed"] else found[key].values())
         return torch.cat([torch.cat(parts[slab::count]) for slab in range(count)], dim=1)
 
 

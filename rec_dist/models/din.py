@@ -2,6 +2,7 @@ from typing import Annotated, Literal
 
 import torch
 from pydantic import Field, NonNegativeFloat
+from torch import nn
 
 from rec_dist.core.batch import Behaviour
 from rec_dist.core.schema import Schema
@@ -31,6 +32,7 @@ class DIN(BehaviourModel):
         self.unit = ActivationUnit(width, settings.attention_hidden, settings.attention_activation)
         self.softmax = settings.attention == "softmax"
         self.interest = Linear(width, width)
+        nn.init.eye_(self.interest.weight)  # so that its product with the candidate measures their match from the start
         self.mlp = settings.mlp(3 * width + context)
 
     def forward(self, x: Behaviour) -> Scored:

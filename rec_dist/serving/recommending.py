@@ -94,5 +94,9 @@ def recommend(
 
 def _known_ids(folder: Path, field: Field, raw: Sequence[str]) -> NDArray[np.int32]:
     """0 for the others."""
-    ids = Vocabulary(load_vocabulary(folder, field)).ids(keys_of(as_tokens(pa.array(raw, pa.string()))))
+    try:
+        tokens = as_tokens(pa.array(raw, pa.string()))
+    except UnicodeEncodeError as error:
+        raise UserError(f"the id {error.object!r} is not UTF-8 text") from None
+    ids = Vocabulary(load_vocabulary(folder, field)).ids(keys_of(tokens))
     return np.where(ids == field.size - 1, np.int32(MISSING_ID), ids)

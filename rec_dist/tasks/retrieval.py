@@ -75,7 +75,11 @@ class RetrievalTask(Task[RetrievalBatch]):
         return [LossTerm((losses * batch.weights).sum(), batch.weights.sum())]
 
     def evaluate(self, batches: Iterable[tuple[RetrievalBatch, Rows]], embeddings: Embeddings) -> RankingMetrics:
-        catalogue, cutoffs, diversity = self.catalogue(embeddings), self.settings.cutoffs, self.settings.diversity
+        catalogue, cutoffs, diversity = (
+            self.catalogue(embeddings),
+            sorted(set(self.settings.cutoffs)),
+            self.settings.diversity,
+        )
         categories = None if self._categories is None else self._categories.cpu().numpy()
         ours, popular = RankingSums(categories), RankingSums(categories)
         for batch, rows in batches:
