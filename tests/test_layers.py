@@ -10,6 +10,7 @@ from rec_dist.layers.dropout import Dropout
 from rec_dist.layers.interaction import across_fields, bi_interaction, pairwise_dots
 from rec_dist.layers.matmul import Linear, matmul
 from rec_dist.layers.norm import BatchNorm, statistics_over
+from rec_dist.layers.pooling import weighted_sums
 
 
 @pytest.fixture(autouse=True)
@@ -109,3 +110,14 @@ def test_matmul_takes_any_strides():
     for left in layouts:
         for right in layouts:
             torch.testing.assert_close(matmul(left, right), left @ right, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("heads", "dim"), [(1, 1), (4, 64), (3, 22)])
+def test_weighted_sums_equal_a_loop(heads, dim):
+    lengths = torch.tensor([0, 3, 1, 0, 40, 0])
+    inputs = [torch.randn(44, width, requires_grad=True) for width in (heads, dim)]
+    plain = torch.stack([w.T @ x for w, x in zip(*(part.split(lengths.tolist()) for part in inputs), strict=True)])
+    expected = value_and_gradients(plain, inputs)
+    for weights, entries in (inputs, [part.double() for part in inputs]):  # the kernel, and what other devices run
+        ours = value_and_gradients(weighted_sums(weights, entries, lengths).float(), inputs)
+        torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-5)

@@ -44,7 +44,8 @@ def update(
 ) -> None:
     threads, first = use_torch_threads(), int(offsets[0])
     if len(ids) == 1 and values.shape[1] == 1 and len(values) - first < _SWEPT_ROWS * ids.numel():
-        totals = _scatter(ids[0].numpy(), weights.flatten().contiguous().numpy(), len(values) - first, threads)
+        totals = np.zeros(len(values) - first, np.float32)
+        _scatter(totals, ids[0].numpy(), weights.flatten().contiguous().numpy())
         for start in range(0, len(totals), _SWEEP):
             rows, part = slice(first + start, first + start + _SWEEP), torch.from_numpy(totals[start : start + _SWEEP])
             apply_step(step, values[rows], {name: state[rows] for name, state in states.items()}, part[:, None])
@@ -61,21 +62,11 @@ def update(
     )
 
 
-@compile_kernel
-def _scatter(ids: Ids, gradients: Floats, rows: int, threads: int) -> Floats:
-    """Each row's total. A thread keeps the ids in its own range of rows, without a branch that it would mispredict."""
-    totals = np.zeros(rows, np.float32)
-    for thread in numba.prange(threads):
-        low, high = rows * np.int64(thread) // threads, rows * (np.int64(thread) + 1) // threads
-        mine = np.empty(_PART_IDS + 1, np.uint64)
-        for start in range(0, len(ids), _PART_IDS):
-            count = np.uint64(0)
-            for n in range(np.uint64(start), np.uint64(min(start + _PART_IDS, len(ids)))):
-                mine[count] = n
-                count += np.uint64((low <= ids[n]) & (ids[n] < high))
-            for n in mine[:count]:
-                totals[np.uint32(ids[n])] += gradients[n]
-    return totals
+@numba.njit(cache=True, nogil=True)
+def _scatter(totals: Floats, ids: Ids, gradients: Floats) -> None:
+    for n in range(len(ids)):
+        prefetch(totals, ids[np.uint64(min(n + 4 * _AHEAD, len(ids) - 1))])
+        totals[np.uint32(ids[n])] += gradients[n]
 
 
 @lru_cache(4)
@@ -109,6 +100,10 @@ def _gather_kernel(dim: int) -> Callable[..., None]:
         for tile in numba.prange(-(-count // _TILE)):
             for group in range(groups):
                 for sample in range(tile * _TILE, min(count, (tile + 1) * _TILE)):
+                    if groups == 1:
+                        prefetch(
+                            values, (offsets[0] + ids[0, np.uint64(min(sample + 4 * _AHEAD, count - 1))]) * (dim + 1)
+                        )
                     start = (offsets[group] + ids[group, np.uint64(sample)]) * (dim + 1)
                     store(vectors, (sample * groups + group) * dim, load(values, start, zeros(dim)))
                     store(weights, sample * groups + group, load(values, start + dim, zeros(1)))

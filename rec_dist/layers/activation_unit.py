@@ -1,10 +1,10 @@
 from collections.abc import Sequence
 from typing import cast
 
-import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
-from rec_dist.layers.matmul import linear
+from rec_dist.layers.matmul import linear, with_round_rows
 from rec_dist.layers.mlp import MLP, Activation
 from rec_dist.layers.norm import statistics_over_entries
 from rec_dist.layers.pooling import spread
@@ -13,7 +13,7 @@ from rec_dist.layers.pooling import spread
 class ActivationUnit(nn.Module):
     """DIN's score of each history entry `k` for its row's candidate `q`: an MLP on `[q, k, q - k, q * k]`.
 
-    The first layer folds into one product for each row, and one of half the width for each entry.
+    The first layer folds into three products, one of them only once for each row.
     """
 
     def __init__(self, width: int, hidden: Sequence[int], activation: Activation) -> None:
@@ -24,7 +24,10 @@ class ActivationUnit(nn.Module):
         """[batch, width] and [ids, width] -> [ids]"""
         first = cast(nn.Linear, self.mlp.hidden[0])
         of_q, of_k, of_difference, of_product = first.weight.chunk(4, dim=1)
-        by_row = spread(linear(candidates, of_q + of_difference, first.bias), lengths, len(entries))
-        both = torch.cat([entries, entries * spread(candidates, lengths, len(entries))], dim=1)
-        with statistics_over_entries(lengths, len(entries)):
-            return self.mlp.after_first(by_row + linear(both, torch.cat([of_k - of_difference, of_product], dim=1)))
+        k = with_round_rows(entries)
+        # The added entries belong to an added row.
+        q, counts = pad(candidates.to(k), (0, 0, 0, 1)), pad(lengths, (0, 1), value=len(k) - len(entries))
+        sums = spread(linear(q, of_q + of_difference, first.bias), counts, len(k))
+        sums = sums + linear(k, of_k - of_difference) + linear(k * spread(q, counts, len(k)), of_product)
+        with statistics_over_entries(counts, len(k)):
+            return self.mlp.after_first(sums)[: len(entries)]

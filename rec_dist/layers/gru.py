@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rec_dist.layers.matmul import Linear, compute_dtype, matmul
+from rec_dist.layers.matmul import Linear, compute_dtype, matmul, with_round_rows
 
 
 class GRU(nn.Module):
@@ -22,7 +22,7 @@ class GRU(nn.Module):
     def forward(self, packed: Tensor, sizes: list[int], attention: Tensor | None = None) -> Tensor:
         """The state after each entry. [ids, width] -> the same"""
         attention = packed.new_ones(len(packed), 1) if attention is None else attention
-        inputs, products = self.inputs(packed).to(packed.dtype), compute_dtype(packed)
+        inputs, products = self.inputs(with_round_rows(packed))[: len(packed)].to(packed.dtype), compute_dtype(packed)
         with torch.autocast(packed.device.type, enabled=False):
             states: Tensor = _Recurrence.apply(inputs, self.recurrent, attention.to(inputs), sizes, products)
         return states
@@ -66,7 +66,9 @@ class _Recurrence(torch.autograd.Function):
             scaled.mul_(for_each_factor)
             if step:
                 steps[step - 1][0][: len(now)].addcmul_(now, kept).addmm_(flat, weight)
-        weight_grad = matmul(factors.flatten(1).to(ctx.products).T, before.to(ctx.products))
+        weight_grad = matmul(
+            with_round_rows(factors.flatten(1).to(ctx.products)).T, with_round_rows(before.to(ctx.products))
+        )
         torch.mul(grad, to_candidate, out=factors[:, 2])
         return factors.flatten(1), weight_grad, (grad * moved).sum(1, keepdim=True), None, None
 

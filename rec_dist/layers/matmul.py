@@ -23,6 +23,16 @@ def compute_dtype(x: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(x.device.type) if torch.is_autocast_enabled(x.device.type) else x.dtype
 
 
+def with_round_rows(x: Tensor) -> Tensor:
+    """`x` as autocast would multiply it, and on a CPU, with up to 3% more rows of zeros.
+
+    oneDNN compiles a kernel for each new shape, and the number of a batch's list entries is hardly ever the same twice.
+    """
+    step = 1 << max(0, len(x).bit_length() - 6) if x.is_cpu else 1
+    x = x.to(compute_dtype(x))
+    return nn.functional.pad(x, (0, 0, 0, -len(x) % step)) if len(x) % step else x
+
+
 class Linear(nn.Linear):
     """`nn.Linear` over `matmul`, with Xavier weights and a zero bias."""
 
@@ -38,7 +48,7 @@ class Linear(nn.Linear):
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not _prefers_onednn(x, weight.T):
         return nn.functional.linear(x, weight, bias)
-    output: Tensor = _Affine.apply(x.flatten(0, -2).contiguous(), weight, bias)
+    output: Tensor = _Affine.apply(x.flatten(0, -2).contiguous(), weight.contiguous(), bias)
     return output if x.ndim == 2 else output.unflatten(0, x.shape[:-1])
 
 

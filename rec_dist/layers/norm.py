@@ -25,8 +25,9 @@ def statistics_over(real: Tensor, sum_over_ranks: Sum) -> Iterator[None]:
 
 @contextmanager
 def statistics_over_entries(lengths: Tensor, count: int) -> Iterator[None]:
-    """In this block, the rows are the `count` entries of lists. Those of real rows are real."""
-    real, total = _population.get((torch.ones_like(lengths), lambda tensor: tensor))
+    """In this block, the rows are the `count` entries of each row's list, and then of one list of filler."""
+    real, total = _population.get((torch.ones_like(lengths[:-1]), lambda tensor: tensor))
+    real = nn.functional.pad(real, (0, 1))
     with statistics_over(real.repeat_interleave(lengths, output_size=count), total):
         yield
 

@@ -35,6 +35,16 @@ def sum_runs(entries: Tensor, lengths: Tensor) -> Tensor:
     return sum_lists(entries, lengths[None])[:, 0]
 
 
+def weighted_sums(weights: Tensor, entries: Tensor, lengths: Tensor) -> Tensor:
+    """Each list's sum under each head's weights. [ids, heads] and [ids, dim] -> [batch, heads, dim]"""
+    if entries.is_cpu and entries.dtype == torch.float32:
+        from rec_dist.layers.cpu_pooling import WeightedSums  # a GPU machine needs no numba
+
+        sums: Tensor = WeightedSums.apply(weights.float(), entries, lengths)
+        return sums
+    return sum_runs(weights[:, :, None] * entries[:, None], lengths)
+
+
 def spread(rows: Tensor, lengths: Tensor, count: int) -> Tensor:
     """Repeat each row once for each entry of its list; there are `count` in all. [batch, ...] -> [ids, ...]"""
     entries: Tensor = _Spread.apply(rows, lengths, count)

@@ -7,9 +7,9 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from rec_dist.core.settings import Widths
-from rec_dist.layers.matmul import Linear
+from rec_dist.layers.matmul import Linear, with_round_rows
 from rec_dist.layers.packing import Packing
-from rec_dist.layers.pooling import positions_in_runs, softmax_in_runs, spread, sum_runs
+from rec_dist.layers.pooling import positions_in_runs, softmax_in_runs, spread, sum_runs, weighted_sums
 from rec_dist.models.base import Dim, Model, VectorSettings
 
 _ROUTING_ROUNDS = 3
@@ -49,8 +49,10 @@ class ComiRecSA(RetrievalModel):
 
     def forward(self, entries: Tensor, lengths: Tensor) -> Tensor:
         placed = entries + self.positions.index_select(0, positions_in_runs(lengths, len(entries)))
-        weights = softmax_in_runs(self.heads(self.hidden(placed).tanh()).to(entries), lengths)
-        return sum_runs(weights[:, :, None] * entries[:, None], lengths)
+        weights = softmax_in_runs(
+            self.heads(self.hidden(with_round_rows(placed)).tanh())[: len(entries)].to(entries), lengths
+        )
+        return weighted_sums(weights, entries, lengths)
 
 
 class ComiRecDR(RetrievalModel):
@@ -65,7 +67,8 @@ class ComiRecDR(RetrievalModel):
     def forward(self, entries: Tensor, lengths: Tensor) -> Tensor:
         packing = Packing(lengths, len(entries))
         steps = zip(packing.pack(entries).split(packing.sizes), self.weights.unbind(), strict=False)
-        votes = packing.unpack(torch.cat([step @ weight for step, weight in steps])).to(entries)
+        with torch.autocast(entries.device.type, enabled=False):  # small products of ever new shapes
+            votes = packing.unpack(torch.cat([step @ weight for step, weight in steps]))
         votes = votes.unflatten(1, (-1, entries.shape[1]))
         agreement, fixed = votes.new_zeros(votes.shape[:2]), votes.detach()
         for _ in range(_ROUTING_ROUNDS - 1):

@@ -10,7 +10,7 @@ from rec_dist.core.settings import Widths
 from rec_dist.layers.activation_unit import ActivationUnit
 from rec_dist.layers.matmul import Linear
 from rec_dist.layers.mlp import Activation
-from rec_dist.layers.pooling import softmax_in_runs, sum_runs
+from rec_dist.layers.pooling import softmax_in_runs, weighted_sums
 from rec_dist.models.behaviour import BehaviourModel, BehaviourSettings, Scored
 
 
@@ -39,5 +39,5 @@ class DIN(BehaviourModel):
         weights = self.unit(x.candidate, x.history, x.lengths)[:, None].to(x.history)
         if self.softmax:
             weights = softmax_in_runs(weights / x.history.shape[1] ** 0.5, x.lengths)
-        interest = self.interest(sum_runs(weights * x.history, x.lengths))
+        interest = self.interest(weighted_sums(weights, x.history, x.lengths)[:, 0])
         return Scored(x.linear + self.mlp(torch.cat([interest, x.candidate, interest * x.candidate, x.context], dim=1)))

@@ -1,0 +1,78 @@
+"""`pooling.weighted_sums` in one pass each way, where torch would write out every product."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rec_dist.core.simd import compile_kernel, load, store, use_torch_threads, zeros
+
+Floats = NDArray[np.float32]
+Bounds = NDArray[np.int64]
+
+
+class WeightedSums(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, weights: Tensor, entries: Tensor, lengths: Tensor) -> Tensor:
+        ctx.arrays = [tensor.detach().contiguous().numpy() for tensor in (weights, entries, lengths, lengths.cumsum(0))]
+        sums = torch.empty(len(lengths), weights.shape[1], entries.shape[1])
+        use_torch_threads()
+        _forward_kernel(entries.shape[1])(*ctx.arrays, sums.numpy())
+        return sums
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        weight_grads, entry_grads = (torch.empty(array.shape) for array in ctx.arrays[:2])
+        kernel = _backward_kernel(grad.shape[2])
+        kernel(*ctx.arrays, grad.contiguous().numpy(), weight_grads.numpy(), entry_grads.numpy())
+        return weight_grads, entry_grads, None
+
+
+@cache
+def _forward_kernel(dim: int) -> Callable[..., None]:
+    def kernel(weights: Floats, entries: Floats, lengths: Bounds, ends: Bounds, sums: Floats) -> None:
+        heads = weights.shape[1]
+        for row in numba.prange(len(lengths)):
+            for head in range(heads):
+                total = zeros(dim)
+                for entry in range(ends[row] - lengths[row], ends[row]):
+                    total = total + load(entries, entry * dim, total) * weights[entry, head]
+                store(sums, (np.int64(row) * heads + head) * dim, total)
+
+    return compile_kernel(kernel)
+
+
+@cache
+def _backward_kernel(dim: int) -> Callable[..., None]:
+    def kernel(
+        weights: Floats,
+        entries: Floats,
+        lengths: Bounds,
+        ends: Bounds,
+        grad: Floats,
+        weight_grads: Floats,
+        result: Floats,
+    ) -> None:
+        heads = weights.shape[1]
+        for row in numba.prange(len(lengths)):
+            for entry in range(ends[row] - lengths[row], ends[row]):
+                total = zeros(dim)
+                for head in range(heads):
+                    total = total + load(grad, (np.int64(row) * heads + head) * dim, total) * weights[entry, head]
+                    weight_grads[entry, head] = _dot(grad[row, head], entries[entry])
+                store(result, entry * dim, total)
+
+    return compile_kernel(kernel)
+
+
+@numba.njit(cache=True, fastmath={"reassoc", "contract"})
+def _dot(left: Floats, right: Floats) -> np.float32:
+    total = np.float32(0)
+    for n in range(len(left)):
+        total += left[n] * right[n]
+    return total
