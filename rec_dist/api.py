@@ -201,6 +201,7 @@ def bench(
     from rec_dist.data.shards import check_shards
     from rec_dist.data.workloads import write_workload
     from rec_dist.engine import bench as timing
+    from rec_dist.engine.checks import refuse_idle
     from rec_dist.engine.job import Job
     from rec_dist.launchers import launch
     from rec_dist.models.behaviour import BehaviourSettings
@@ -217,7 +218,7 @@ def bench(
             write_workload(workload or ("amazon" if with_histories else "criteo"), folder, as_sequences=retrieves)
         job = Job.resolve(folder, Schema.load(folder), recipe, workers)
         check_shards(folder, job.schema, ["train"])
-        recipe.refuse_idle(job.schema)
+        refuse_idle(recipe, job.schema)
         job = job.fitted(report)
         report(Message(f"timing {job}"))
         return launch(partial(timing.bench, job, seconds), job, report)

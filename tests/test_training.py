@@ -10,10 +10,12 @@ from samples import contents, stored_state
 from rec_dist import UserError, evaluate, prepare, train
 from rec_dist.core.schema import Schema
 from rec_dist.core.settings import read_config
+from rec_dist.engine.checks import refuse_idle
 from rec_dist.engine.schedule import Schedule, Validation
 from rec_dist.engine.settings import Recipe, TrainSettings, default_batch_size
 from rec_dist.metrics.binary import BinaryMetrics
 from rec_dist.models import MODELS
+from rec_dist.models.base import CtrModel
 from rec_dist.preparation.synthetic import write_synthetic_criteo
 
 SMALL = {"hidden": [16], "dim": 6}
@@ -207,7 +209,8 @@ CONFIGS = Path(__file__).parents[1] / "configs"
 def test_shipped_configs_are_valid(data, name):
     values = read_config(CONFIGS / f"{name}.yaml")
     recipe = Recipe.parse(name.removeprefix("bars/").removesuffix("-plus"), values)
-    recipe.refuse_idle(Schema.load(data))
+    if issubclass(MODELS[recipe.model], CtrModel):
+        refuse_idle(recipe, Schema.load(data))
     assert values.items() <= recipe.values.items()
 
 

@@ -12,6 +12,7 @@ from rec_dist.core.progress import Report
 from rec_dist.core.schema import Schema
 from rec_dist.core.settings import refuse_unknown
 from rec_dist.embeddings.placement import MAX_WIDTH, SHARDINGS_BY_DEVICE, Placement
+from rec_dist.engine.checks import check_fits
 from rec_dist.engine.settings import Recipe, TrainSettings
 from rec_dist.models.gbdt_lr import GbdtLrSettings
 from rec_dist.transforms.leaves import Forest, fit_forest
@@ -35,7 +36,7 @@ class Job:
 
     @classmethod
     def resolve(cls, data: Path, schema: Schema, recipe: Recipe, workers: int | None) -> Self:
-        recipe.check_fits(schema)
+        check_fits(recipe, schema)
         recipe = recipe.resolved(data, schema)
         settings = recipe.train
         device = _device(settings)

@@ -17,6 +17,7 @@ from rec_dist.core.schema import Schema
 from rec_dist.data.histories import ITEMS_FILE
 from rec_dist.data.vocabularies import VOCABULARY_FILES, copy_vocabularies
 from rec_dist.engine.checkpoints import CHECKPOINTS, TrainingState, latest_state
+from rec_dist.engine.checks import refuse_idle
 from rec_dist.engine.job import Job
 from rec_dist.engine.settings import RESUMABLE_SETTINGS, Recipe
 from rec_dist.transforms.leaves import Forest
@@ -89,7 +90,7 @@ class Run:
 @contextmanager
 def new_run(folder: Path, job: Job, overwrite: bool, report: Report) -> Iterator[Job]:
     """Make RUN, and yield the job ready to start. If it fails before its first checkpoint, leave all as it was."""
-    job.recipe.refuse_idle(job.schema)
+    refuse_idle(job.recipe, job.schema)
     own_files = [Schema.file_name, Forest.file_name, ITEMS_FILE, VOCABULARY_FILES, METRICS, f"{CHECKPOINTS}/*/*"]
     check_replaceable(folder, overwrite, RunFile.file_name, own_files)
     job = job.fitted(report)

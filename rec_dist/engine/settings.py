@@ -16,9 +16,7 @@ from rec_dist.embeddings.placement import Sharding
 from rec_dist.embeddings.rules import Rule
 from rec_dist.models import MODELS
 from rec_dist.models.base import ModelSettings
-from rec_dist.models.behaviour import BehaviourSettings
 from rec_dist.models.comirec import RetrievalSettings
-from rec_dist.models.ffm import FFMSettings
 from rec_dist.tasks.base import TaskSettings
 from rec_dist.transforms import transform_for
 
@@ -103,23 +101,6 @@ class Recipe(Record):
             return schema
         return transform_for(schema, self.model_settings, self.train.pooling, self.train.max_history).schema
 
-    def check_fits(self, schema: Schema) -> None:
-        model, sequences = self.model_settings, schema.sequences
-        retrieves = isinstance(model, RetrievalSettings)
-        if retrieves != (sequences is not None and sequences.protocol == "comirec"):
-            raise UserError("comirec-sa and comirec-dr, and only they, train on data prepared with --protocol comirec")
-        if isinstance(model, BehaviourSettings) and not schema.histories:
-            raise UserError(f"{self.model} needs histories: prepare with --protocol din, or a table with --history")
-        if isinstance(model, FFMSettings) and not model.linear and [f.multi for f in schema.embedded] == [False]:
-            raise UserError("ffm pairs a row's ids, and this data has only one: add --set linear=true, or choose lr")
-        if self.model == "gbdt-lr" and sequences:
-            raise UserError("gbdt-lr needs rows of a table, and this data holds sequences")
-        if isinstance(model, RetrievalSettings) and sequences:
-            if (model.negatives or 0) >= (items := schema.fields[0].size - 2):
-                raise UserError(f"setting negatives={model.negatives}: it must be below the {items:,} items")
-            if model.diversity and not sequences.category:
-                raise UserError("setting diversity has no effect without categories: prepare with --meta or --items")
-
     def resolved(self, data: Path, schema: Schema) -> Self:
         """With the settings filled in whose defaults follow from the data."""
         train = self.train
@@ -130,29 +111,6 @@ class Recipe(Record):
             rate = self.model_settings.table_rate(max(1, ids_per_row(data, schema)))
             chosen["table_learning_rate"] = float(f"{rate * _RATES_AGAINST_ADAGRAD.get(train.table_optimizer, 1):.2g}")
         return self.model_copy(update={"train": train.model_copy(update=chosen)})
-
-    def refuse_idle(self, schema: Schema) -> None:
-        """Refuse a setting that has been changed, yet would change nothing on this data."""
-        model, train = self.model_settings, self.train
-        idle = model.idle() | train.idle()
-        if not (model.linear_terms() or schema.raw or train.table_optimizer == "dense"):
-            unused = ["optimizer", "learning_rate", *["epsilon"] * (train.table_optimizer != "adam")]
-            idle |= dict.fromkeys(unused, "on a model without dense weights")
-        seen, in_order = self.seen(schema), isinstance(model, BehaviourSettings | RetrievalSettings)
-        if not any(field.multi and not field.valued and not (field.history and in_order) for field in seen.fields):
-            idle["pooling"] = "on a model that pools no multi-valued field"
-        if not schema.histories or self.model == "gbdt-lr":
-            idle["max_history"] = "on a model that sees no history"
-        if schema.sequences:
-            idle["negative_rate"] = "on sequences, whose negatives are drawn"
-        if isinstance(model, RetrievalSettings):
-            idle |= dict.fromkeys(["l2", "monitor"], "on retrieval models")
-        if not schema.splits["valid"].rows:
-            idle |= dict.fromkeys(["monitor", "learning_rate_drop", "patience"], "without validation rows")
-        defaults = self.parse(self.model, {}).values
-        for name, reason in idle.items():
-            if self.values[name] != defaults[name]:
-                raise UserError(f"setting {name} has no effect {reason}")
 
     @property
     def model_settings(self) -> ModelSettings:
