@@ -109,6 +109,10 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=float, default=2, help="of training per measurement")
     parser.add_argument("--rows", type=int, default=2_000_000, help="to prepare")
     options = parser.parse_args()
-    for part in (training, ranking, preparing):
+    for part in (
+        preparing,
+        training,
+        ranking,
+    ):  # a command's peak memory would count this process's, which ranking raises
         if options.only in (None, part.__name__):
             part(options)

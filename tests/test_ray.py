@@ -103,7 +103,8 @@ def test_an_error_on_one_rank_ends_the_job(tmp_path):
 )
 def test_a_stopped_process_ends_the_job_within_a_minute(data, tmp_path, victim, sent, status):
     settings = ["--set", "epochs=100000", "--set", "patience=100000"]
-    job = Command("train", data, "--model", "fm", "--workers", 2, "--out", tmp_path / "run", *settings)
+    heeding = ["env", "--default-signal"]  # under nohup, or in the background, the tests pass on ignored signals
+    job = Command("train", data, "--model", "fm", "--workers", 2, "--out", tmp_path / "run", *settings, wrapper=heeding)
     job.wait_for("epoch 1.00: validation")
     workers = [process for process in job.processes() if "RayTrainWorker" in " ".join(process.info["cmdline"])]
     assert len(workers) == 2

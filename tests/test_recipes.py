@@ -115,8 +115,8 @@ def test_probabilities_stay_true(tmp_path, option):
         columns = {name: column[kept] for name, column in (columns | {"w": np.where(clicks, 1.0, 4.0)}).items()}
     data = prepared_table(tmp_path, columns, **{"weight": "w"} if option == "weight" else {})
     train(data, "lr", tmp_path / "run", table_learning_rate=0.2, **{} if option == "weight" else {option: 0.25})
-    scores = scores_of(tmp_path / "run", tmp_path / "rows.parquet")
-    assert np.unique(scores.round(4)) == pytest.approx([0.04, 0.2], rel=0.12)
+    scores = scores_of(tmp_path / "run", tmp_path / "rows.parquet").round(12)  # the last bit would break ties
+    assert np.unique(scores) == pytest.approx([0.04, 0.2], rel=0.12)
     metrics, labels = evaluate(tmp_path / "run", data=tmp_path / "rows.parquet"), columns["label"]
     expected = [metric(labels, scores, sample_weight=columns.get("w")) for metric in (roc_auc_score, log_loss)]
     assert [metrics.auc, metrics.logloss] == pytest.approx(expected, abs=1e-6)

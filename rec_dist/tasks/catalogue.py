@@ -68,9 +68,11 @@ class Catalogue:
         """
         users, heads, dim = interests.shape
         flat, tiles = interests.transpose(0, 1).flatten(0, 1).T, self._vectors.split(_TILE_ITEMS[interests.device.type])
-        maxima = torch.cat([matmul(tile, flat).view(-1, _BLOCK, users * heads).amax(1) for tile in tiles])
-        maxima = maxima.view(-1, heads, users)
-        maxima = (maxima if separately else maxima.amax(1, keepdim=True)).permute(2, 1, 0).contiguous()
+        merged = 1 if separately else heads
+        maxima = torch.cat(
+            [matmul(tile, flat).view(-1, _BLOCK * merged, flat.shape[1] // merged).amax(1) for tile in tiles]
+        )
+        maxima = maxima.T.contiguous().view(-1, users, len(maxima)).transpose(0, 1)
         maxima[..., max(0, (self._items - self._first) // _BLOCK + 1) :] = -math.inf
         blocks = maxima.topk(min(count, maxima.shape[2]), sorted=False).indices
         ids = self._first + (blocks[..., None] * _BLOCK + torch.arange(_BLOCK, device=blocks.device)).flatten(2)
