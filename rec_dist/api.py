@@ -164,7 +164,7 @@ def recommend(
     from rec_dist.serving import recommending, scoring
 
     opened = Run.open(Path(run))
-    if not opened.retrieves:
+    if not opened.schema.for_retrieval:
         raise UserError(
             f"{run} is a run of {opened.file.recipe.model}, which scores given rows: use `rec-dist predict`"
         )

@@ -131,6 +131,10 @@ class Schema(RecordFile):
         return [field for field in self.fields if field.kind != "raw"]
 
     @property
+    def for_retrieval(self) -> bool:
+        return self.sequences is not None and self.sequences.protocol == "comirec"
+
+    @property
     def histories(self) -> list[Field]:
         return [field for field in self.fields if field.history]
 

@@ -1,10 +1,10 @@
 """Any kind of embedded field as the same thing: ids, each with the number that scales its row."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from rec_dist.core.schema import MISSING_ID, Field
 from rec_dist.data.shards import Columns
@@ -36,8 +36,10 @@ def runs(starts: NDArray[np.integer], lengths: NDArray[np.integer]) -> NDArray[n
     return np.asarray((starts - np.cumsum(lengths) + lengths).repeat(lengths) + np.arange(lengths.sum()), np.int64)
 
 
-def as_lists(lengths: NDArray[np.integer], entries: NDArray[Any]) -> pa.Array:
-    return pa.ListArray.from_arrays(np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32), entries)
+def as_lists(lengths: NDArray[np.integer], entries: ArrayLike) -> pa.Array:
+    offsets = np.zeros(len(lengths) + 1, np.int32)
+    np.cumsum(lengths, out=offsets[1:])
+    return pa.ListArray.from_arrays(offsets, entries)
 
 
 def entries_of(field: Field, columns: Columns, pooling: Pooling = "sum") -> Entries:

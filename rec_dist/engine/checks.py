@@ -11,7 +11,7 @@ from rec_dist.models.ffm import FFMSettings
 def check_fits(recipe: Recipe, schema: Schema) -> None:
     model, sequences = recipe.model_settings, schema.sequences
     retrieves = isinstance(model, RetrievalSettings)
-    if retrieves != (sequences is not None and sequences.protocol == "comirec"):
+    if retrieves != schema.for_retrieval:
         raise UserError("comirec-sa and comirec-dr, and only they, train on data prepared with --protocol comirec")
     if isinstance(model, BehaviourSettings) and not schema.histories:
         raise UserError(f"{recipe.model} needs histories: prepare with --protocol din, or a table with --history")

@@ -55,10 +55,6 @@ class Run:
             raise UserError(f"{self.folder} has no checkpoint yet: go on with `rec-dist train --resume`")
         return state
 
-    @property
-    def retrieves(self) -> bool:
-        return self.schema.sequences is not None and self.schema.sequences.protocol == "comirec"
-
     def with_forest(self, job: Job) -> Job:
         return replace(job, forest=Forest.load(self.folder)) if job.needs_forest else job
 

@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import ArrayLike, NDArray
 
+from rec_dist.data.entries import as_lists
+
 MAX_LIST_LENGTH = 100_000
 MISSING_NUMBERS = tuple(pyarrow.csv.ConvertOptions().null_values)
 _LARGEST_NUMBER = float(np.finfo(np.float32).max)
@@ -46,12 +48,6 @@ def is_list(cells: pa.Array) -> bool:
 
 def is_text(cells: pa.Array) -> bool:
     return cells.type in (pa.string(), pa.large_string(), pa.string_view())
-
-
-def list_array(lengths: NDArray[np.integer], entries: ArrayLike) -> pa.Array:
-    offsets = np.zeros(len(lengths) + 1, np.int32)
-    np.cumsum(lengths, out=offsets[1:])
-    return pa.ListArray.from_arrays(offsets, entries)
 
 
 def list_lengths(cells: pa.Array) -> NDArray[np.integer]:
@@ -186,7 +182,7 @@ def as_token_lists(cells: pa.Array, separator: str | None) -> pa.Array:
     if not (present := np.asarray(pc.binary_length(tokens)) > 0).all():
         lengths = np.bincount(np.repeat(np.arange(len(lengths)), lengths)[present], minlength=len(lengths))
         tokens = tokens.filter(present)
-    return list_array(lengths, tokens)
+    return as_lists(lengths, tokens)
 
 
 def as_history(cells: pa.Array, separator: str | None) -> pa.Array:
@@ -196,7 +192,7 @@ def as_history(cells: pa.Array, separator: str | None) -> pa.Array:
     if not is_list(cells):
         kept = np.repeat(lengths > 1, lengths) | (np.asarray(pc.binary_length(tokens)) > 0)
         lengths, tokens = lengths * kept[np.cumsum(lengths) - 1], tokens.filter(kept)
-    return list_array(lengths, tokens)
+    return as_lists(lengths, tokens)
 
 
 def as_lists_of_lengths(lists: pa.Array, lengths: NDArray[np.integer]) -> pa.Array:

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from rec_dist.data.entries import as_lists
 from rec_dist.data.shards import Columns
-from rec_dist.preparation.cells import list_array, list_lengths
+from rec_dist.preparation.cells import list_lengths
 
 Words = NDArray[np.int32]
 
@@ -48,5 +49,5 @@ class Packing:
         start = 0
         for (name, kind), lengths in zip(self._lists.items(), packed.cells[len(columns) :], strict=True):
             stop = start + lengths.sum()
-            columns[name], start = list_array(lengths, packed.entries[start:stop].view(kind)), stop
+            columns[name], start = as_lists(lengths, packed.entries[start:stop].view(kind)), stop
         return columns

@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rec_dist.core.schema import LABEL, WEIGHT, Field, Source
+from rec_dist.data.entries import as_lists
 from rec_dist.data.shards import Columns
 from rec_dist.preparation import cells
 from rec_dist.preparation.blocks import Block, Cells
@@ -96,7 +97,7 @@ class Parser:
             features[field.name] = self._feature(field, convert, marks)
             if field.valued:
                 lengths, values = convert(field.values_column, cells.convert_entries, cells.as_present_numbers)
-                features[field.values_column] = cells.list_array(lengths, values.astype(np.float32))
+                features[field.values_column] = as_lists(lengths, values.astype(np.float32))
         if histories := [field for field in self._fields if field.history]:
             longest = np.max([cells.list_lengths(features[field.name]) for field in histories], axis=0)
             for field in histories:

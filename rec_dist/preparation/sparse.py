@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.schema import LABEL
+from rec_dist.data.entries import as_lists
 from rec_dist.preparation.blocks import MAX_COLUMNS, Cells, LineBlock
-from rec_dist.preparation.cells import as_numbers, list_array
+from rec_dist.preparation.cells import as_numbers
 from rec_dist.preparation.text import TextBlock, read_text
 
 LIBSVM_COLUMN = "features"
@@ -71,7 +72,7 @@ class SparseBlock(LineBlock):
                 raise self.lacking(name)
             entries = by_field[bounds[field] : bounds[field + 1]]
             lengths = np.bincount(rows[entries], minlength=len(labels))
-            cells[name] = list_array(lengths, pieces.take(4 * entries + (2 if match[2] else 0)))
+            cells[name] = as_lists(lengths, pieces.take(4 * entries + (2 if match[2] else 0)))
         return cells
 
     @cached_property

@@ -74,7 +74,7 @@ def best_network(run: Run, job: Job, ranks: Ranks) -> Network:
 def _encoded_blocks(
     run: Run, raw: RawFiles, labelled: bool, keep: Sequence[str], report: Report
 ) -> Iterator[tuple[Block, list[Columns]]]:
-    if run.retrieves:
+    if run.schema.for_retrieval:
         raise UserError(f"{run.folder} ranks the catalogue, and scores no raw rows: use `rec-dist recommend`")
     parser = Parser(run.schema.source, run.schema.fields, labelled)
     encode = Encoder(run.folder, run.schema.fields)
