@@ -9,10 +9,10 @@ from typer import Argument, Option
 
 from rec_dist import api
 from rec_dist.cli.display import print_result, show_progress
-from rec_dist.cli.options import Config, Json, Overwrite, Set, settings_of
+from rec_dist.cli.options import Config, Device, Diversity, Json, Model, Overwrite, Run, Set, Workers, settings_of
 from rec_dist.cli.prepare import prepare
+from rec_dist.cli.recommend import recommend
 from rec_dist.core.errors import UserError
-from rec_dist.core.progress import Message
 
 app = typer.Typer(
     help="A distributed trainer for recommendation models.",
@@ -21,17 +21,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command(no_args_is_help=True)(prepare)
-
-Run = Annotated[Path, Argument(help="A folder made by `train`.")]
-Model = Annotated[
-    str,
-    Option(
-        help="lr, poly2, fm, ffm, deepfm, nfm, dcn, dcnv2, xdeepfm, autoint, gbdt-lr, din, dien, comirec-sa or -dr."
-    ),
-]
-Workers = Annotated[int | None, Option(help="Default: one per GPU, or 1. Several run on Ray Train.")]
-Device = Annotated[str, Option(help="auto, cpu or cuda.")]
-Diversity = Annotated[float | None, Option(help="What an item loses for each one of its category above it.")]
 
 
 @app.command()
@@ -116,42 +105,7 @@ def predict(
     print_result(as_json, {"rows": rows}, f"{out}: {rows:,} scores")
 
 
-@app.command()
-def recommend(
-    run: Run,
-    history: Annotated[str | None, Option(metavar="ID,ID", help="Raw item ids, oldest first.")] = None,
-    user: Annotated[str | None, Option(help="A raw user id.")] = None,
-    users: Annotated[Path | None, Option(help="A file with a raw user id on each line.")] = None,
-    top: Annotated[int, Option(help="How many items.")] = 10,
-    exclude_seen: Annotated[bool, Option("--exclude-seen", help="Leave out the items of the history.")] = False,
-    diversity: Diversity = None,
-    data: Annotated[Path | None, Option(help="The prepared folder, if it has moved.")] = None,
-    device: Device = "auto",
-    as_json: Json = False,
-) -> None:
-    """The best items of the whole catalogue, from a retrieval model."""
-    with show_progress() as report:
-        results = api.recommend(
-            run,
-            history=history,
-            user=user,
-            users=users,
-            top=top,
-            exclude_seen=exclude_seen,
-            diversity=diversity,
-            data=data,
-            device=device,
-            report=report,
-        )
-        if unknown := [name for result in results for name in result.unknown]:
-            report(Message(f"warning: {len(unknown):,} unknown ids were left out: {', '.join(unknown[:10])}"))
-    lines = [
-        "\t".join([*([str(result.user)] if users else []), item, f"{score:.4f}"])
-        for result in results
-        for item, score in zip(result.items, result.scores, strict=True)
-    ]
-    values = {"users": list(map(asdict, results)), "unknown": unknown} if users else asdict(results[0])
-    print_result(as_json, values, *lines)
+app.command()(recommend)
 
 
 @app.command()

@@ -5,10 +5,21 @@ from inspect import signature
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from rec_dist.core.errors import UserError
 
+Run = Annotated[Path, Argument(help="A folder made by `train`.")]
+Model = Annotated[
+    str,
+    Option(
+        help="lr, poly2, fm, ffm, deepfm, nfm, dcn, dcnv2, xdeepfm, autoint, gbdt-lr, din, dien, "
+        "comirec-sa, comirec-dr, kgat or bpr-mf."
+    ),
+]
+Workers = Annotated[int | None, Option(help="Default: one per GPU, or 1. Several run on Ray Train.")]
+Device = Annotated[str, Option(help="auto, cpu or cuda.")]
+Diversity = Annotated[float | None, Option(help="What an item loses for each one of its category above it.")]
 Config = Annotated[Path | None, Option(help="A YAML file of settings.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting; overrides --config.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output.")]

@@ -105,13 +105,33 @@ class Split(Record):
 class Sequences(Record):
     """Data that holds users' sequences. Its fields, `item` and `history`, are those of a raw row to score."""
 
-    protocol: Literal["din", "comirec"]
-    split: Literal["last", "user", "time"]
+    protocol: Literal["din", "comirec", "kgat"]
+    split: Literal["last", "user", "time", "random", "session", "time-session", "given"]
     seed: int  # of the held-out negatives
     user: Field
     category: Field | None  # None if no item has one
     shards: tuple[Shard, ...]
     items: Shard
+
+
+class KnowledgeGraph(Record):
+    """The files of `data.graphs.Graph`. Its users, items and interactions are the schema's `sequences`."""
+
+    entity: Field
+    relation: Field
+    degrees: Shard  # a row for each node
+    edges: tuple[Shard, ...]
+    user_nodes: Shard
+    item_nodes: Shard
+
+    @property
+    def edge_count(self) -> int:
+        return sum(shard.rows for shard in self.edges)
+
+    @property
+    def interaction(self) -> int:
+        """The relation from a user to an item, which follows those of the triples."""
+        return self.relation.size - 2
 
 
 class Schema(RecordFile):
@@ -123,6 +143,7 @@ class Schema(RecordFile):
     weighted: bool = False
     source: Source = Source()
     sequences: Sequences | None = None
+    graph: KnowledgeGraph | None = None
     prepared_with: dict[str, Any] | None = None
 
     @property
@@ -132,7 +153,7 @@ class Schema(RecordFile):
 
     @property
     def for_retrieval(self) -> bool:
-        return self.sequences is not None and self.sequences.protocol == "comirec"
+        return self.sequences is not None and self.sequences.protocol != "din"
 
     @property
     def histories(self) -> list[Field]:

@@ -43,6 +43,8 @@ class Histories:
         """For each user, the first position to predict in `split`, and how many there are."""
         cuts: list[NDArray[np.integer]] = [np.zeros_like(self.lengths), self.valid_from, self.test_from, self.lengths]
         first, stop = (cut.astype(np.int64) for cut in cuts[SPLITS.index(split) :][:2])
+        if protocol == "kgat":
+            return first, stop - first
         if protocol == "din":
             first = np.maximum(first, 1)
         elif split == "train":
@@ -52,11 +54,11 @@ class Histories:
         return first, np.where(first > 0, np.maximum(stop - first, 0), 0)
 
     def splits(self, protocol: str, by_user: bool) -> dict[str, Split]:
-        """DIN has a positive and a negative row for each target. ComiRec evaluates one row for each user."""
+        """DIN has a positive and a negative row for each target. The others evaluate one row for each user."""
         splits = {}
         for split in SPLITS:
             counts = self.targets(split, protocol, by_user)[1]
-            clicks = int(np.count_nonzero(counts) if protocol == "comirec" and split != "train" else counts.sum())
+            clicks = int(np.count_nonzero(counts) if protocol != "din" and split != "train" else counts.sum())
             splits[split] = Split(clicks=clicks, group_rows=0, shards=(), samples=clicks * (1 + (protocol == "din")))
         return splits
 
@@ -66,12 +68,12 @@ class Histories:
         shards: list[Shard] = []
         table = pa.table({"items": lists, "valid_from": self.valid_from, "test_from": self.test_from})
         for first, stop in zip(cuts, [*cuts[1:], len(table)], strict=True):
-            shards.append(_write(folder, f"histories/{len(shards):05}.parquet", table[first:stop]))
+            shards.append(write_table(folder, f"histories/{len(shards):05}.parquet", table[first:stop]))
         return tuple(shards)
 
     @classmethod
     def load(cls, folder: Path, schema: Schema) -> Self:
-        table = pa.concat_tables(_read(folder, shard) for shard in _sequences(schema).shards)
+        table = pa.concat_tables(read_table(folder, shard) for shard in _sequences(schema).shards)
         lists = table["items"].combine_chunks()
         cuts = (table[name].to_numpy() for name in ("valid_from", "test_from"))
         return cls(lists.flatten().to_numpy(), lists.offsets.to_numpy(), *cuts)
@@ -79,11 +81,11 @@ class Histories:
 
 def save_categories(folder: Path, categories: NDArray[np.int32]) -> Shard:
     """`categories[i]` is the category of item id i, or 0 if it has none."""
-    return _write(folder, ITEMS_FILE, pa.table({"category": categories}))
+    return write_table(folder, ITEMS_FILE, pa.table({"category": categories}))
 
 
 def load_categories(folder: Path, schema: Schema) -> NDArray[np.int32]:
-    return _read(folder, _sequences(schema).items)["category"].to_numpy()
+    return read_table(folder, _sequences(schema).items)["category"].to_numpy()
 
 
 def _sequences(schema: Schema) -> Sequences:
@@ -91,14 +93,14 @@ def _sequences(schema: Schema) -> Sequences:
     return schema.sequences
 
 
-def _write(folder: Path, name: str, table: pa.Table) -> Shard:
+def write_table(folder: Path, name: str, table: pa.Table) -> Shard:
     path = folder / name
     path.parent.mkdir(exist_ok=True)
     pq.write_table(table, path, use_dictionary=False)
     return Shard(path=name, rows=len(table), bytes=path.stat().st_size, crc32=zlib.crc32(path.read_bytes()))
 
 
-def _read(folder: Path, shard: Shard) -> pa.Table:
+def read_table(folder: Path, shard: Shard) -> pa.Table:
     content = (folder / shard.path).read_bytes()
     if zlib.crc32(content) != shard.crc32:
         raise UserError(f"{folder / shard.path} is damaged: its checksum is not the one in schema.json")

@@ -1,0 +1,34 @@
+"""From raw files to prepared data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from rec_dist.api.paths import PathLike, as_paths
+from rec_dist.core.outputs import local_path
+from rec_dist.core.progress import Report, silent
+
+if TYPE_CHECKING:
+    from rec_dist.core.schema import Schema
+
+
+def prepare(
+    kind: str,
+    files: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    config: PathLike | None = None,
+    overwrite: bool = False,
+    report: Report = silent,
+    **settings: Any,
+) -> Schema:
+    """Turn raw files, folders or globs into the prepared folder `out`.
+
+    `kind` is table, criteo, avazu, libffm or libsvm for a click log, and amazon, interactions, sequences or comirec
+    for users' histories. Keyword `settings` override those in the YAML file `config`.
+    """
+    from rec_dist.core.settings import read_config
+    from rec_dist.preparation import pipeline
+
+    return pipeline.prepare(kind, as_paths(files), local_path(out), read_config(config) | settings, overwrite, report)

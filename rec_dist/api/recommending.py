@@ -1,0 +1,58 @@
+"""Applying a retrieval run to users."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rec_dist.api.paths import PathLike
+from rec_dist.core.errors import UserError
+from rec_dist.core.progress import Report, silent
+
+if TYPE_CHECKING:
+    from rec_dist.serving.recommending import Recommendation
+
+
+def recommend(
+    run: PathLike,
+    *,
+    history: Sequence[str | int] | None = None,
+    user: str | int | None = None,
+    users: Sequence[str | int] | PathLike | None = None,
+    top: int = 10,
+    exclude_seen: bool = False,
+    diversity: float | None = None,
+    data: PathLike | None = None,
+    device: str = "auto",
+    report: Report = silent,
+) -> list[Recommendation]:
+    """The `top` items for a history (oldest first), a known user, or several: a list, or a file with one to a line.
+
+    Users' histories are read from the prepared folder; `data` names it if it has moved.
+    """
+    from rec_dist.engine.runs import Run
+    from rec_dist.launchers import launch
+    from rec_dist.serving import recommending, scoring
+
+    opened = Run.open(Path(run))
+    if not opened.schema.for_retrieval:
+        raise UserError(
+            f"{run} is a run of {opened.file.recipe.model}, which scores given rows: use `rec-dist predict`"
+        )
+    if sum(given is not None for given in (history, user, users)) != 1 or top < 1:
+        raise UserError("give one of --history, --user and --users, and a --top of 1 or more")
+    job = scoring.scoring_job(opened, opened.folder, 1, device, diversity=diversity)
+    if history is not None:
+        if data is not None:
+            raise UserError("--data has no effect with --history: it tells where users' histories are")
+        items = history.split(",") if isinstance(history, str) else history
+        queries = [recommending.query_of_history(opened, [str(item) for item in items])]
+    else:
+        names = (
+            recommending.read_users(Path(users)) if isinstance(users, PathLike) else [user] if users is None else users
+        )
+        folder = opened.find_data(Path(data) if data else None)
+        queries = recommending.queries_of_users(opened, folder, [str(name) for name in names])
+    return launch(partial(recommending.recommend, opened, job, queries, top, exclude_seen), job, report)

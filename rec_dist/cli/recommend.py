@@ -1,0 +1,49 @@
+"""The recommend command."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from rec_dist import api
+from rec_dist.cli.display import print_result, show_progress
+from rec_dist.cli.options import Device, Diversity, Json, Run
+from rec_dist.core.progress import Message
+
+
+def recommend(
+    run: Run,
+    history: Annotated[str | None, Option(metavar="ID,ID", help="Raw item ids, oldest first.")] = None,
+    user: Annotated[str | None, Option(help="A raw user id.")] = None,
+    users: Annotated[Path | None, Option(help="A file with a raw user id on each line.")] = None,
+    top: Annotated[int, Option(help="How many items.")] = 10,
+    exclude_seen: Annotated[bool, Option("--exclude-seen", help="Leave out the items of the history.")] = False,
+    diversity: Diversity = None,
+    data: Annotated[Path | None, Option(help="The prepared folder, if it has moved.")] = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """The best items of the whole catalogue, from a retrieval model."""
+    with show_progress() as report:
+        results = api.recommend(
+            run,
+            history=history,
+            user=user,
+            users=users,
+            top=top,
+            exclude_seen=exclude_seen,
+            diversity=diversity,
+            data=data,
+            device=device,
+            report=report,
+        )
+        if unknown := [name for result in results for name in result.unknown]:
+            report(Message(f"warning: {len(unknown):,} unknown ids were left out: {', '.join(unknown[:10])}"))
+    lines = [
+        "\t".join([*([str(result.user)] if users else []), item, f"{score:.4f}"])
+        for result in results
+        for item, score in zip(result.items, result.scores, strict=True)
+    ]
+    values = {"users": list(map(asdict, results)), "unknown": unknown} if users else asdict(results[0])
+    print_result(as_json, values, *lines)
