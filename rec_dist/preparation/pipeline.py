@@ -60,7 +60,7 @@ def prepare(
     keep_heap()
     if isinstance(settings, HistorySettings):
         with staged_folder(out) as folder:
-            schema = prepare_sequences(inputs[0], inputs[1], folder, settings, report)
+            schema = prepare_sequences(inputs, folder, settings, report)
             schema.save(folder)
         return schema
     plan = FORMATS[kind].plan(inputs[TRAIN], settings, report)

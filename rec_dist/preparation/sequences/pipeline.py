@@ -1,6 +1,6 @@
 """Raw behaviour to prepared data: read it, filter, sort and cut it, add the categories, and write it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -52,9 +52,8 @@ _READERS: dict[type[HistorySettings], _Readers] = {
 }
 
 
-def prepare_sequences(
-    files: RawFiles, catalogue: RawFiles, folder: Path, settings: HistorySettings, report: Report
-) -> Schema:
+def prepare_sequences(inputs: Sequence[RawFiles], folder: Path, settings: HistorySettings, report: Report) -> Schema:
+    files, catalogue = inputs[:2]
     if not isinstance(settings, SequenceSettings):
         return _write(folder, *read_text_files(files, report), settings, protocol="comirec", split="user", seed=0)
     readers = _READERS[type(settings)]
