@@ -21,8 +21,9 @@ from rec_dist.preparation.encoding import Vocabulary
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.keys import Codes, KeyIndex
 from rec_dist.preparation.sequences.categories import Categories, match_categories, no_categories
-from rec_dist.preparation.sequences.lines import SplitLines, refuse_repeats
+from rec_dist.preparation.sequences.lines import refuse_repeats
 from rec_dist.preparation.sequences.protocols import Behaviour, gather_histories
+from rec_dist.preparation.sequences.words import SplitLines
 from rec_dist.preparation.text import read_text
 
 TEXT_FOLDER = "comirec"

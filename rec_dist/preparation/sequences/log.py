@@ -1,6 +1,8 @@
 """Interactions in the order of their files, at 16 bytes each: what every format is read into."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -12,6 +14,7 @@ from rec_dist.preparation.cells import Floats
 from rec_dist.preparation.counting import ValueCounter
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.keys import Codes
+from rec_dist.preparation.splits import Splits
 from rec_dist.preparation.threads import map_in_threads
 
 Part = TypeVar("Part")
@@ -31,13 +34,26 @@ class Log:
         self, files: RawFiles, blocks: Iterable[AnyBlock], parse: Callable[[AnyBlock], Interactions], report: Report
     ) -> None:
         self.user_counter, self.item_counter = ValueCounter(), ValueCounter()
+        self._rows: Counter[Path] = Counter()
 
-        def coded(block: AnyBlock) -> tuple[Codes, Codes, Floats]:
+        def coded(block: AnyBlock) -> tuple[Path, tuple[Codes, Codes, Floats]]:
             users, items, times = parse(block)
-            return self.user_counter.code(users), self.item_counter.code(items), times
+            return block.path, (self.user_counter.code(users), self.item_counter.code(items), times)
 
-        parts = parse_blocks("reading", files, blocks, coded, report)
+        parts = []
+        for path, part in parse_blocks("reading", files, blocks, coded, report):
+            self._rows[path] += len(part[0])
+            parts.append(part)
         self.users, self.items, self.times = map(np.concatenate, zip(*parts, strict=True))
+
+    def origins(self, parts: Sequence[RawFiles]) -> Splits:
+        """For each row, which of the `parts` that were joined to read the log has its file."""
+        rows = [sum(self._rows[path] for path in files.paths) for files in parts]
+        return np.repeat(np.arange(len(parts), dtype=np.uint8), rows)
+
+
+def joined(parts: Sequence[RawFiles]) -> RawFiles:
+    return RawFiles(tuple(named for files in parts for named in files.named))
 
 
 def parse_blocks(

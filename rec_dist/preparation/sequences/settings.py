@@ -78,12 +78,18 @@ class LineSettings(SequenceSettings):
         return self
 
 
-class InteractionSettings(SequenceSettings):
+class ColumnSettings(HistorySettings):
+    """For a table of interactions."""
+
     user: Text = None
     item: Text = None
     time: Text = None
     date_format: Text = None
     decimal: Annotated[Literal["point", "comma"] | None, Field(exclude=True)] = None
+
+
+class InteractionSettings(ColumnSettings, SequenceSettings):
+    pass
 
 
 class AmazonSettings(SequenceSettings):

@@ -1,0 +1,1 @@
+"""Interactions and a knowledge graph, to users' lists and one collaborative graph."""

@@ -1,0 +1,58 @@
+"""Lines of words that spaces or tabs part, however many of them."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rec_dist.core.errors import UserError
+from rec_dist.data.entries import as_lists
+from rec_dist.preparation.blocks import Cells, LineBlock
+from rec_dist.preparation.cells import BadCellError, as_text, list_lengths
+from rec_dist.preparation.text import TextBlock
+
+
+class SplitLines(LineBlock):
+    """Columns that a subclass parts by a rule of its own."""
+
+    names: Sequence[str] = ("1", "2")
+
+    def text(self) -> pa.Array:
+        lines = pc.split_pattern(pa.array([self.source.text.replace(b"\r", b"\n")], pa.binary()), "\n").flatten()
+        return pc.utf8_trim_whitespace(self.convert({"1": lines.filter(pc.not_equal(lines, b""))}, "1", as_text))
+
+
+class WordLines(SplitLines):
+    def __init__(self, source: TextBlock) -> None:
+        if b"\n\t" in b"\n" + source.text:  # a spreadsheet's empty row is all tabs
+            source = replace(source, text=re.sub(rb"(?m)^[ \t]+(?=\r?$)", b"", source.text))
+        super().__init__(source)
+
+    @cached_property
+    def words(self) -> pa.Array:
+        return pc.utf8_split_whitespace(self.text())
+
+    def convert_words(self, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
+        """Name the line and column of a word that `convert` refuses."""
+        try:
+            return as_lists(list_lengths(self.words), convert(self.words.flatten()))
+        except BadCellError as error:
+            starts = self.words.offsets.to_numpy()
+            row = int(np.searchsorted(starts, error.row, side="right")) - 1
+            raise UserError(f"{self.place(row)}, column {error.row - starts[row] + 1}: {error}") from None
+
+    def columns(self, count: int, convert: Callable[[pa.Array], pa.Array]) -> list[pa.Array]:
+        lengths = list_lengths(self.words)
+        if len(rows := np.flatnonzero(lengths != count)):
+            found = lengths[rows[0]]
+            place = f"{self.place(rows[0])}, column {min(found, count) + 1}"
+            raise UserError(f"{place}: expected {count} columns parted by spaces or tabs, found {found}")
+        words = self.convert_words(convert).flatten()
+        return [words.take(np.arange(column, len(words), count)) for column in range(count)]
+
+    def _read(self, names: Collection[str], numeric: Collection[str]) -> Cells:
+        return dict(zip(self.names, self.columns(len(self.names), as_text), strict=True))
