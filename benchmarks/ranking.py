@@ -18,7 +18,7 @@ def ranking(options):
     keep_heap()
     table = LocalEmbeddings(Tables({}, {"item": ITEMS + 2}, DIM, 0.1), None, Ranks())
     table.initialise(0)
-    catalogue, vectors = Catalogue(table, ITEMS, None, Ranks()), table.values[1:-1, :-1].contiguous()
+    catalogue, vectors = Catalogue.of_table(table, ITEMS, None, Ranks()), table.values[1:-1, :-1].contiguous()
     interests = torch.randn(USERS, INTERESTS, DIM, generator=torch.Generator().manual_seed(0))
 
     def plain(users):

@@ -100,10 +100,12 @@ def stored_state(folder):
     run = Run.open(folder)
     job = make_job(run.file.data, run.file.recipe.model, **run.file.recipe.portable_values)
     learner = Learner(run.with_forest(job), Ranks())
-    load_checkpoint(folder, run.state.step, learner.network, learner.optimizer)
+    load_checkpoint(folder, run.state.step, learner.network, learner.optimizers)
     state = weights_of(learner.network)
     for shard in learner.network.embeddings.shards():
         state |= {f"{key}/{shard.table}": value for key, value in shard.states.items()}
     for name, parameter in learner.network.parameters().items():
-        state |= {f"{key}/{name}": torch.clone(value) for key, value in learner.optimizer.state[parameter].items()}
+        for phase, optimizer in learner.optimizers.items():
+            prefix = f"{phase}/" * (len(learner.optimizers) > 1)
+            state |= {f"{prefix}{key}/{name}": torch.clone(value) for key, value in optimizer.state[parameter].items()}
     return state

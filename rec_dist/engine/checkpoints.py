@@ -1,9 +1,10 @@
 """Checkpoints under RUN/checkpoints: the latest, to resume from, and the best, to score with."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-import torch
 from safetensors import SafetensorError
 
 from rec_dist.core.errors import UserError
@@ -11,7 +12,7 @@ from rec_dist.core.records import RecordFile
 from rec_dist.engine.learner import Learner
 from rec_dist.engine.network import Network
 from rec_dist.engine.schedule import Validation
-from rec_dist.engine.tensor_files import load_dense, load_tables, save_dense, save_tables
+from rec_dist.engine.tensor_files import Optimizers, load_dense, load_tables, save_dense, save_tables
 
 CHECKPOINTS = "checkpoints"
 
@@ -37,7 +38,7 @@ def save_checkpoint(run: Path, learner: Learner, state: TrainingState) -> None:
     if ranks.is_first:
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir(parents=True)
-        save_dense(staging, network, learner.optimizer)
+        save_dense(staging, network, learner.optimizers)
         state.save(staging)
     ranks.barrier()
     save_tables(staging, network.embeddings, ranks)
@@ -48,13 +49,23 @@ def save_checkpoint(run: Path, learner: Learner, state: TrainingState) -> None:
             shutil.rmtree(old)
 
 
-def load_checkpoint(run: Path, step: int, network: Network, optimizer: torch.optim.Optimizer | None = None) -> None:
-    folder = _folder(run, step)
-    try:
-        load_dense(folder, network, optimizer)
+def load_checkpoint(run: Path, step: int, network: Network, optimizers: Optimizers | None = None) -> None:
+    with _readable(run, step) as folder:
+        load_dense(folder, network, optimizers)
         load_tables(folder, network.embeddings)
+
+
+def load_table_values(run: Path, step: int, network: Network) -> None:
+    with _readable(run, step) as folder:
+        load_tables(folder, network.embeddings, with_states=False)
+
+
+@contextmanager
+def _readable(run: Path, step: int) -> Iterator[Path]:
+    try:
+        yield _folder(run, step)
     except (SafetensorError, OSError, ValueError) as error:
-        raise UserError(f"{folder}: the checkpoint is damaged ({error})") from None
+        raise UserError(f"{_folder(run, step)}: the checkpoint is damaged ({error})") from None
 
 
 def _folder(run: Path, step: int) -> Path:

@@ -4,6 +4,7 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.schema import Schema
 from rec_dist.engine.settings import Recipe
 from rec_dist.models.behaviour import BehaviourSettings
+from rec_dist.models.bpr_mf import GraphSettings
 from rec_dist.models.comirec import RetrievalSettings
 from rec_dist.models.ffm import FFMSettings
 
@@ -11,7 +12,9 @@ from rec_dist.models.ffm import FFMSettings
 def check_fits(recipe: Recipe, schema: Schema) -> None:
     model, sequences = recipe.model_settings, schema.sequences
     retrieves = isinstance(model, RetrievalSettings)
-    if retrieves != schema.for_retrieval:
+    if isinstance(model, GraphSettings) != bool(schema.graph):
+        raise UserError("kgat and bpr-mf, and only they, train on data made by `rec-dist prepare kgat`")
+    if retrieves != (schema.for_retrieval and not schema.graph):
         raise UserError("comirec-sa and comirec-dr, and only they, train on data prepared with --protocol comirec")
     if isinstance(model, BehaviourSettings) and not schema.histories:
         raise UserError(f"{recipe.model} needs histories: prepare with --protocol din, or a table with --history")
@@ -30,18 +33,20 @@ def refuse_idle(recipe: Recipe, schema: Schema) -> None:
     """Refuse a setting that has been changed, yet would change nothing on this data."""
     model, train = recipe.model_settings, recipe.train
     idle = model.idle() | train.idle()
-    if not (model.linear_terms() or schema.raw or train.table_optimizer == "dense"):
+    if not (model.has_layers or model.linear_terms() or schema.raw or train.table_optimizer == "dense"):
         unused = ["optimizer", "learning_rate", *["epsilon"] * (train.table_optimizer != "adam")]
         idle |= dict.fromkeys(unused, "on a model without dense weights")
     seen, in_order = recipe.seen(schema), isinstance(model, BehaviourSettings | RetrievalSettings)
     if not any(field.multi and not field.valued and not (field.history and in_order) for field in seen.fields):
         idle["pooling"] = "on a model that pools no multi-valued field"
-    if not schema.histories or recipe.model == "gbdt-lr":
+    if not schema.histories or schema.graph or recipe.model == "gbdt-lr":
         idle["max_history"] = "on a model that sees no history"
     if schema.sequences:
         idle["negative_rate"] = "on sequences, whose negatives are drawn"
     if isinstance(model, RetrievalSettings):
-        idle |= dict.fromkeys(["l2", "monitor"], "on retrieval models")
+        idle["l2"] = "on ComiRec"
+    if schema.for_retrieval:
+        idle["monitor"] = "on retrieval models"
     if not schema.splits["valid"].rows:
         idle |= dict.fromkeys(["monitor", "learning_rate_drop", "patience"], "without validation rows")
     defaults = Recipe.parse(recipe.model, {}).values

@@ -31,22 +31,34 @@ class Learner:
         self._gradients = torch.zeros(sum(sizes), device=ranks.device)
         for parameter, gradient in zip(parameters, self._gradients.split(sizes), strict=False):
             parameter.grad = gradient.view_as(parameter)
-        self.optimizer = _dense_optimizer(parameters, settings, epsilon)
+        tables = self.network.embeddings.parameters().values()
+        self.optimizers = {
+            phase: _dense_optimizer([*own, *tables], settings, epsilon)
+            for phase, own in self.network.task.phases().items()
+        }
         self.scale_learning_rates(1.0)
 
     def scale_learning_rates(self, factor: float) -> None:
-        self.optimizer.param_groups[0]["lr"] = self._settings.learning_rate * factor
+        for optimizer in self.optimizers.values():
+            optimizer.param_groups[0]["lr"] = self._settings.learning_rate * factor
         self.network.embeddings.set_learning_rate((self._settings.table_learning_rate or 0) * factor)
 
     def steps(self, start: int, stop: int) -> Iterator[Tensor]:
         """Take steps `start` to `stop`, and yield the loss after each."""
         device = self._ranks.device
         generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
-        self.network.embeddings.steps_taken = start
-        for step, looked_up in enumerate(self.network.looked_up(self.reader.batches(start, stop)), start):
-            # Dropout masks follow from the step, so a resumed run draws the same ones.
-            generator.manual_seed(hash((self._settings.seed, step, self._ranks.rank)) % 2**63)
-            yield self.step(*looked_up)
+        network, per_epoch = self.network, self.reader.steps_per_epoch
+        network.embeddings.steps_taken = start
+        while start < stop:
+            end = min(stop, start - start % per_epoch + per_epoch) if network.task.refreshes else stop
+            for step, looked_up in enumerate(network.looked_up(self.reader.batches(start, end)), start):
+                # Dropout masks follow from the step, so a resumed run draws the same ones.
+                generator.manual_seed(hash((self._settings.seed, step, self._ranks.rank)) % 2**63)
+                loss = self.step(*looked_up)
+                if network.task.refreshes and (step + 1) % per_epoch == 0:
+                    network.task.refresh(network.embeddings)
+                yield loss
+            start = end
 
     def step(self, batch: NamesIds, lookup: Lookup, rows: Rows) -> Tensor:
         task = self.network.task
@@ -64,6 +76,7 @@ class Learner:
         self._gradients.zero_()
         (terms[:, 0] / weights).sum().backward()
         self._update(lookup, Rows(*(torch.zeros_like(part) if part.grad is None else part.grad for part in rows)))
+        self.optimizers[task.phase_of(batch)].step()
         return (totals / weights).sum()
 
     def _update(self, lookup: Lookup, gradients: Rows) -> None:
@@ -80,7 +93,6 @@ class Learner:
             wait_for_gradients = self._ranks.start_sum(self._gradients)
             lookup.update(gradients)
             wait_for_gradients()
-        self.optimizer.step()
 
 
 def _dense_optimizer(parameters: list[Tensor], settings: TrainSettings, epsilon: float) -> torch.optim.Optimizer:

@@ -3,7 +3,8 @@
 import json
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from pathlib import Path
 
 import torch
@@ -12,7 +13,8 @@ from torch import Tensor
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Progress, Report
 from rec_dist.core.ranks import Ranks
-from rec_dist.engine.checkpoints import TrainingState, latest_state, load_checkpoint, save_checkpoint
+from rec_dist.engine.baselines import BASELINE, baseline_of, beside, starts_from_baseline
+from rec_dist.engine.checkpoints import TrainingState, latest_state, load_checkpoint, load_table_values, save_checkpoint
 from rec_dist.engine.job import Job
 from rec_dist.engine.learner import Learner
 from rec_dist.engine.runs import METRICS
@@ -33,18 +35,20 @@ class TrainResult:
 
 
 def train(job: Job, run: Path, ranks: Ranks, report: Report) -> TrainResult:
-    settings = job.recipe.train
+    settings, state = job.recipe.train, latest_state(run) or TrainingState()
+    baseline = _trained_baseline(job, run, ranks, report)
     learner = Learner(job, ranks)
-    state = latest_state(run) or TrainingState()
     if state.step:
-        load_checkpoint(run, state.step, learner.network, learner.optimizer)
+        load_checkpoint(run, state.step, learner.network, learner.optimizers)
         report(Message(f"resuming after step {state.step:,}"))
     else:
         learner.network.embeddings.initialise(settings.seed)
+        if baseline and starts_from_baseline(job):
+            load_table_values(run / BASELINE, baseline.best_step, learner.network)
     schedule = Schedule(settings, list(state.history))
     learner.scale_learning_rates(schedule.rate_factor)
 
-    per_epoch = learner.reader.steps_per_epoch
+    per_epoch, frequency = learner.reader.steps_per_epoch, Fraction(str(settings.validations_per_epoch))
     last_step = min(settings.epochs * per_epoch, settings.max_steps or 2**62)
     meter = _Meter(learner.reader.rows / per_epoch, per_epoch, last_step, report)
     if schedule.exhausted or state.step >= last_step:
@@ -54,7 +58,7 @@ def train(job: Job, run: Path, ranks: Ranks, report: Report) -> TrainResult:
     step = state.step
     try:
         for step, loss in enumerate(learner.steps(state.step, last_step), state.step + 1):
-            scheduled = step * settings.validations_per_epoch % per_epoch < settings.validations_per_epoch
+            scheduled = step * frequency % per_epoch < frequency
             pausing = scheduled or step == last_step
             meter.count(step, loss, look=pausing)
             if not pausing:
@@ -78,8 +82,23 @@ def train(job: Job, run: Path, ranks: Ranks, report: Report) -> TrainResult:
             f"the loss or the weights turned NaN or infinite by step {step:,}; {kept}. "
             "Start a new run with a lower learning_rate or table_learning_rate"
         ) from None
-    best = schedule.best.metrics if schedule.best else None
+    best = beside(schedule.best.metrics, baseline.validation if baseline else None) if schedule.best else None
     return TrainResult(state.step, state.best_step, schedule.exhausted, meter.rows_per_s, best)
+
+
+def _trained_baseline(job: Job, run: Path, ranks: Ranks, report: Report) -> TrainResult | None:
+    if not (baseline := baseline_of(job)):
+        return None
+
+    def progress_only(event: Progress | Message) -> None:
+        if isinstance(event, Progress):
+            report(replace(event, stage=f"training {baseline.recipe.model}"))
+
+    result = train(baseline, run / BASELINE, ranks, progress_only)
+    ranks.barrier()  # until its last checkpoint is in place
+    if result.validation:
+        report(Message(f"{baseline.recipe.model}, the baseline: validation {result.validation}"))
+    return result
 
 
 def _validate(learner: Learner, step: int, scheduled: bool) -> Validation:

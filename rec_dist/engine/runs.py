@@ -16,6 +16,7 @@ from rec_dist.core.records import RecordFile
 from rec_dist.core.schema import Schema
 from rec_dist.data.histories import ITEMS_FILE
 from rec_dist.data.vocabularies import VOCABULARY_FILES, copy_vocabularies
+from rec_dist.engine.baselines import BASELINE
 from rec_dist.engine.checkpoints import CHECKPOINTS, TrainingState, latest_state
 from rec_dist.engine.checks import refuse_idle
 from rec_dist.engine.job import Job
@@ -88,6 +89,7 @@ def new_run(folder: Path, job: Job, overwrite: bool, report: Report) -> Iterator
     """Make RUN, and yield the job ready to start. If it fails before its first checkpoint, leave all as it was."""
     refuse_idle(job.recipe, job.schema)
     own_files = [Schema.file_name, Forest.file_name, ITEMS_FILE, VOCABULARY_FILES, METRICS, f"{CHECKPOINTS}/*/*"]
+    own_files.append(f"{BASELINE}/**/*")
     check_replaceable(folder, overwrite, RunFile.file_name, own_files)
     job = job.fitted(report)
     earlier = hidden_sibling(folder, "old")

@@ -36,7 +36,7 @@ class TrainSettings(TaskSettings):
     table_l2: NonNegativeFloat = 0.0
     clip_norm: PositiveFloat | None = None
 
-    validations_per_epoch: PositiveInt = 2
+    validations_per_epoch: PositiveFloat = 2
     monitor: Literal["logloss", "auc"] = "logloss"
     learning_rate_drop: Annotated[float, Field(gt=0, le=1)] = 0.5
     patience: PositiveInt = 4
@@ -62,8 +62,8 @@ class TrainSettings(TaskSettings):
 
 
 # These say how a run is computed or when it ends, not what it learns, so a resumed run may change them.
-_MACHINE_SETTINGS = frozenset({"device", "precision", "backend", "sharding", "table_sharding"})
-RESUMABLE_SETTINGS = _MACHINE_SETTINGS | {"epochs", "max_steps", "patience"}
+MACHINE_SETTINGS = frozenset({"device", "precision", "backend", "sharding", "table_sharding"})
+RESUMABLE_SETTINGS = MACHINE_SETTINGS | {"epochs", "max_steps", "patience"}
 _RATES_AGAINST_ADAGRAD = {"adam": 0.05, "sgd": 15.0}
 _BATCH_SIZES = (128, 4096)
 _STEPS_PER_EPOCH = 200
@@ -97,6 +97,8 @@ class Recipe(Record):
 
     def seen(self, schema: Schema) -> Schema:
         """With the fields that the model sees."""
+        if schema.graph:
+            return schema.model_copy(update={"fields": (schema.graph.entity.model_copy(update={"name": "node"}),)})
         if isinstance(self.model_settings, RetrievalSettings):
             return schema
         return transform_for(schema, self.model_settings, self.train.pooling, self.train.max_history).schema
@@ -123,4 +125,4 @@ class Recipe(Record):
     @property
     def portable_values(self) -> dict[str, Any]:
         """The settings that hold on any machine and worker count."""
-        return {name: value for name, value in self.values.items() if name not in _MACHINE_SETTINGS}
+        return {name: value for name, value in self.values.items() if name not in MACHINE_SETTINGS}

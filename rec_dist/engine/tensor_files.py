@@ -6,6 +6,7 @@ A table is stored as rectangles named `values|accumulators|momenta/FIRST_ROW/FIR
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ from rec_dist.embeddings.base import Embeddings, TableShard
 from rec_dist.engine.network import Network
 
 _FILE_BYTES = 64 << 20  # bounds the memory that saving and loading take
+
+Optimizers = dict[str, torch.optim.Optimizer]  # by phase
 
 
 class NotFiniteError(ArithmeticError):
@@ -43,11 +46,11 @@ def save_tables(folder: Path, embeddings: Embeddings, ranks: Ranks) -> None:
         _save(pieces, folder / f"tables-{ranks.rank}-{files}.safetensors")
 
 
-def load_tables(folder: Path, embeddings: Embeddings) -> None:
+def load_tables(folder: Path, embeddings: Embeddings, with_states: bool = True) -> None:
     """Fill this rank's shards from whichever stored rectangles overlap them."""
     wanted = defaultdict(list)
     for shard in embeddings.shards():
-        for part, tensor in _parts(shard):
+        for part, tensor in _parts(shard if with_states else replace(shard, states={})):
             wanted[part, shard.table].append((shard, tensor))
     unfilled = sum(tensor.numel() for targets in wanted.values() for _, tensor in targets)
     for path in folder.glob("tables-*.safetensors"):
@@ -64,23 +67,24 @@ def load_tables(folder: Path, embeddings: Embeddings) -> None:
         raise ValueError("some of the tables are missing")
 
 
-def save_dense(folder: Path, network: Network, optimizer: torch.optim.Optimizer) -> None:
+def save_dense(folder: Path, network: Network, optimizers: Optimizers) -> None:
     _save(network.task.state_dict(), folder / "dense.safetensors")
     states = {
-        f"{key}/{name}": value
+        f"{phase}/{key}/{name}": value
+        for phase, optimizer in optimizers.items()
         for name, parameter in network.parameters().items()
-        for key, value in optimizer.state[parameter].items()
+        for key, value in optimizer.state.get(parameter, {}).items()
     }
     _save(states, folder / "optimizer.safetensors")
 
 
-def load_dense(folder: Path, network: Network, optimizer: torch.optim.Optimizer | None) -> None:
+def load_dense(folder: Path, network: Network, optimizers: Optimizers | None) -> None:
     network.task.load_state_dict(_load(folder / "dense.safetensors"))
-    if optimizer is not None:
+    if optimizers:
         parameters = network.parameters()
         for stored_name, value in _load(folder / "optimizer.safetensors").items():
-            key, name = stored_name.split("/")
-            optimizer.state[parameters[name]][key] = value.to(parameters[name].device, copy=True)
+            phase, key, name = stored_name.split("/")
+            optimizers[phase].state[parameters[name]][key] = value.to(parameters[name].device, copy=True)
 
 
 def _parts(shard: TableShard) -> Iterable[tuple[str, Tensor]]:

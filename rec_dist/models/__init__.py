@@ -2,6 +2,7 @@
 
 from rec_dist.models.autoint import AutoInt
 from rec_dist.models.base import Model
+from rec_dist.models.bpr_mf import BprMF
 from rec_dist.models.comirec import ComiRecDR, ComiRecSA
 from rec_dist.models.dcn import DCN
 from rec_dist.models.dcnv2 import DCNv2
@@ -11,6 +12,7 @@ from rec_dist.models.din import DIN
 from rec_dist.models.ffm import FFM
 from rec_dist.models.fm import FM
 from rec_dist.models.gbdt_lr import GbdtLr
+from rec_dist.models.kgat import KGAT
 from rec_dist.models.lr import LR
 from rec_dist.models.nfm import NFM
 from rec_dist.models.poly2 import Poly2
@@ -32,4 +34,6 @@ MODELS: dict[str, type[Model]] = {
     "dien": DIEN,
     "comirec-sa": ComiRecSA,
     "comirec-dr": ComiRecDR,
+    "kgat": KGAT,
+    "bpr-mf": BprMF,
 }

@@ -82,7 +82,7 @@ def recommend(
         latest = [query.history[-job.recipe.train.max_history :] for query in part]
         history = as_lists(np.array([len(items) for items in latest]), np.concatenate(latest))
         [(batch, _, rows)] = network.looked_up([{"history": history, WEIGHT: np.ones(len(part), np.float32)}])
-        seen = [query.history[: None if exclude_seen else 0] for query in part]
+        seen = pa.array([query.history for query in part], history.type) if exclude_seen else None
         found = catalogue.retrieve(task.interests(batch, rows), top, task.settings.diversity, seen)
         for query, ids, scores in zip(part, *(tensor.cpu().numpy() for tensor in found), strict=True):
             kept = np.isfinite(scores) & (len(query.history) > 0)

@@ -1,6 +1,7 @@
 """A run's best checkpoint, applied to prepared or raw rows."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Progress, Report
 from rec_dist.core.ranks import Ranks
 from rec_dist.data.shards import Columns
+from rec_dist.engine.baselines import BASELINE, baseline_of, beside
 from rec_dist.engine.checkpoints import load_checkpoint
 from rec_dist.engine.job import Job
 from rec_dist.engine.network import SCORING_BATCH_SIZE, Network
@@ -39,7 +41,11 @@ def evaluate_split(run: Run, job: Job, split: str, ranks: Ranks, report: Report)
             yield columns
             report(Progress("evaluating", done, total))
 
-    return network.evaluate(batches())
+    metrics = network.evaluate(batches())
+    if not (baseline := baseline_of(job)):
+        return metrics
+    network = best_network(replace(run, folder=run.folder / BASELINE), baseline, ranks)
+    return beside(metrics, network.evaluate(batches()))
 
 
 def evaluate_raw(run: Run, job: Job, raw: RawFiles, ranks: Ranks, report: Report) -> Metrics:

@@ -20,6 +20,8 @@ from rec_dist.metrics import Metrics
 from rec_dist.models.base import Model, ModelSettings
 from rec_dist.transforms.leaves import Forest
 
+_ONLY_PHASE = "main"
+
 
 class TaskSettings(Settings):
     pooling: Pooling = "sum"
@@ -74,6 +76,17 @@ class Task(nn.Module, ABC, Generic[AnyBatch]):
     """All that the engine knows of a problem. Its parameters are the dense, data-parallel ones."""
 
     tables: Tables
+    refreshes = False  # whether `refresh` is to follow each epoch
+
+    def phases(self) -> dict[str, Iterable[Tensor]]:
+        """The parameters that each kind of step trains. Each kind has a dense optimizer of its own."""
+        return {_ONLY_PHASE: self.parameters()}
+
+    def phase_of(self, batch: AnyBatch) -> str:
+        return _ONLY_PHASE
+
+    def refresh(self, embeddings: Embeddings) -> None:
+        """Bring up to date what the task derives from the weights. No batch is made before that."""
 
     @abstractmethod
     def samples(self, split: str, batch_size: int, seed: int | None) -> Samples:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rec_dist.core.batch import Ids, Rows
 from rec_dist.core.schema import DRAW, WEIGHT
-from rec_dist.data.entries import entries_of, runs
+from rec_dist.data.entries import entries_of
 from rec_dist.data.histories import load_categories
 from rec_dist.data.shards import Columns
 from rec_dist.embeddings.base import Embeddings, Tables
@@ -19,7 +19,7 @@ from rec_dist.layers.sampled_softmax import sampled_softmax_losses
 from rec_dist.metrics.ranking import RankingMetrics, RankingSums
 from rec_dist.models.comirec import RetrievalSettings
 from rec_dist.tasks.base import LossTerm, Problem, Samples, Task
-from rec_dist.tasks.catalogue import Catalogue
+from rec_dist.tasks.catalogue import Catalogue, by_popularity
 from rec_dist.tasks.samples import NEGATIVES, TARGETS, HeldOutHistories, RetrievalSamples
 
 _NEGATIVES = 1280
@@ -97,7 +97,7 @@ class RetrievalTask(Task[RetrievalBatch]):
         return interests
 
     def catalogue(self, embeddings: Embeddings) -> Catalogue:
-        return Catalogue(embeddings, self._items, self._categories, self.problem.ranks)
+        return Catalogue.of_table(embeddings, self._items, self._categories, self.problem.ranks)
 
     def _log_expected(self, ids: Tensor, draws: int) -> Tensor:
         """ln Q: the chance that so many log-uniform draws include each id."""
@@ -113,6 +113,4 @@ class RetrievalTask(Task[RetrievalBatch]):
 
     @cached_property
     def _by_popularity(self) -> np.ndarray:
-        histories = self.problem.histories
-        trained_on = histories.items[runs(histories.starts[:-1], histories.valid_from)]
-        return 1 + np.argsort(-np.bincount(trained_on, minlength=self._items + 1)[1:], kind="stable")
+        return by_popularity(self.problem.histories, self._items)

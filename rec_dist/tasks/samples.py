@@ -20,6 +20,14 @@ from rec_dist.preparation.splits import shuffled_positions
 TARGETS, NEGATIVES = "targets", "negatives"
 
 
+def own_slots(batch_size: int, ranks: Ranks, rows: int | None = None) -> tuple[Ints, NDArray[np.float32]]:
+    """This rank's places in a global batch, and their weights. Past its `rows`, they are the first with weight 0."""
+    share = -(-batch_size // ranks.size)
+    slots = np.arange(share) + share * ranks.rank
+    real = slots < (rows or batch_size)
+    return slots * real, real.astype(np.float32)
+
+
 @dataclass
 class SequenceSamples(ABC):
     """One rank's batches of a split, as `Reader` gives those of shards. Without a `seed`, they are for evaluating."""
@@ -44,13 +52,11 @@ class SequenceSamples(ABC):
         self.steps_per_epoch = -(-self.rows // self.batch_size)
 
     def batches(self, start: int, stop: int) -> Iterator[Columns]:
-        share = -(-self.batch_size // self.ranks.size)
-        slots = np.arange(share) + share * self.ranks.rank
         for step in range(start, stop):
             epoch, first = step // self.steps_per_epoch, step % self.steps_per_epoch * self.batch_size
             size = min(self.batch_size, self.rows - first)
-            real = slots < size
-            yield self._rows(epoch, first, size, np.where(real, slots, 0), real) | {WEIGHT: real.astype(np.float32)}
+            slots, weights = own_slots(self.batch_size, self.ranks, size)
+            yield self._rows(epoch, first, size, slots, weights > 0) | {WEIGHT: weights}
 
     def _count_rows(self) -> int:
         return self.schema.splits[self.split].rows
@@ -84,7 +90,7 @@ class DinSamples(SequenceSamples):
         # Under a split by time, what a user does later must not shape the sample.
         by_time = self._sequences.split == "time"
         known = self._firsts[users] + self._counts[users] if by_time else histories.lengths[users]
-        negatives = _outside(histories.items, starts, starts + known, self._items, draws)
+        negatives = draw_outside(histories.items, starts, starts + known, self._items, draws)
         columns = {
             LABEL: (1 - rows % 2).astype(np.int32),
             "item": np.where(rows % 2, negatives, histories.items[starts + positions]),
@@ -139,7 +145,7 @@ def log_uniform_without_repeats(rng: np.random.Generator, items: int, count: int
 
 
 @njit(nogil=True, cache=True)
-def _outside(items: NDArray[np.int32], starts: Ints, stops: Ints, count: int, draws: Ints) -> NDArray[np.int32]:
+def draw_outside(items: NDArray[np.int32], starts: Ints, stops: Ints, count: int, draws: Ints) -> NDArray[np.int32]:
     """For each run of `items`, a uniform draw among the ids up to `count` that it lacks. There always is one."""
     found = np.empty(len(starts), np.int32)
     for row in range(len(found)):

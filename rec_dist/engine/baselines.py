@@ -1,0 +1,31 @@
+"""BPR-MF beside KGAT: trained first in RUN/baseline, to be compared with and to start from."""
+
+from dataclasses import replace
+
+from rec_dist.engine.job import Job
+from rec_dist.engine.settings import MACHINE_SETTINGS, Recipe
+from rec_dist.metrics import Metrics
+from rec_dist.metrics.ranking import RankingMetrics
+from rec_dist.models.kgat import KgatSettings
+
+BASELINE = "baseline"
+
+
+def baseline_of(job: Job) -> Job | None:
+    """Under its own defaults. What a resumed run may change has no bearing on it."""
+    settings = job.recipe.model_settings
+    if not (isinstance(settings, KgatSettings) and settings.bpr_mf_epochs):
+        return None
+    shared = {name: job.recipe.values[name] for name in {"seed", "dim", "cutoffs"} | MACHINE_SETTINGS - {"precision"}}
+    recipe = Recipe.parse("bpr-mf", shared | {"epochs": settings.bpr_mf_epochs})
+    return Job.resolve(job.data, job.schema, recipe, job.workers)
+
+
+def starts_from_baseline(job: Job) -> bool:
+    return bool(job.recipe.values.get("start_from_bpr_mf"))
+
+
+def beside(metrics: Metrics, baseline: Metrics | None) -> Metrics:
+    if isinstance(metrics, RankingMetrics) and isinstance(baseline, RankingMetrics):
+        return replace(metrics, bpr_mf=baseline.values)
+    return metrics

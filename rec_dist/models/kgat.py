@@ -1,0 +1,95 @@
+"""KGAT (Wang et al., 2019): users and items that gather their neighbours in a knowledge graph, by attention."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import torch
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from rec_dist.core.settings import Widths
+from rec_dist.layers.aggregators import Aggregation, Aggregator
+from rec_dist.layers.messages import Hop
+from rec_dist.models.base import Dim, Share
+from rec_dist.models.bpr_mf import GraphModel, GraphSettings
+
+FULL_GRAPH_EDGES = 10_000_000  # the most that propagation=auto passes along in every step
+_FANOUTS = (8, 4, 2)
+
+
+class KgatSettings(GraphSettings):
+    training_defaults: ClassVar[dict[str, Any]] = GraphSettings.training_defaults | {}
+    has_layers = True
+
+    layers: Annotated[Widths, Field(min_length=1)] = (64, 32, 16)
+    aggregator: Aggregation = "bi_interaction"
+    dropout: Share = 0.1
+    edge_weights: Literal["attention", "fixed"] = "attention"
+    relation_dim: Dim = 64
+    kg_batch_size: PositiveInt = 2048
+    kg_weight: PositiveFloat = 1.0
+
+    propagation: Literal["auto", "full", "sampled"] = "auto"
+    fanout: Widths | None = None
+
+    bpr_mf_epochs: NonNegativeInt = 400
+    start_from_bpr_mf: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.fanout is not None and len(self.fanout) not in (1, len(self.layers)):
+            raise ValueError(f"setting fanout needs one number, or one for each of the {len(self.layers)} layers")
+        if self.start_from_bpr_mf and not self.bpr_mf_epochs:
+            raise ValueError("setting bpr_mf_epochs=0 leaves nothing to start from: add start_from_bpr_mf=false")
+        return self
+
+    def idle(self) -> dict[str, str]:
+        return {"fanout": "with propagation=full"} if self.propagation == "full" else {}
+
+    def fanouts(self, edges: int) -> Sequence[int] | None:
+        """How many neighbours to draw for a node, from the batch outwards. None if all take part."""
+        if self.propagation == "full" or (self.propagation == "auto" and not self.fanout and edges <= FULL_GRAPH_EDGES):
+            return None
+        given = self.fanout or _FANOUTS
+        return [given[min(hop, len(given) - 1)] for hop in range(len(self.layers))]
+
+
+class KGAT(GraphModel):
+    settings_type = KgatSettings
+
+    def __init__(self, relations: int, settings: KgatSettings) -> None:
+        super().__init__(relations, settings)
+        self.transr = TransR(relations, settings.dim, settings.relation_dim)
+        self.aggregators = nn.ModuleList(
+            Aggregator(settings.aggregator, *widths, settings.dropout)
+            for widths in pairwise([settings.dim, *settings.layers])
+        )
+
+    def forward(self, vectors: Tensor, hops: Sequence[Hop]) -> Tensor:
+        layers = []
+        for aggregator, hop in zip(self.aggregators, hops, strict=True):
+            own, messages, wanted = hop(vectors)
+            layers.append(wanted)
+            vectors = hop.joined(aggregator(own, messages))
+        return torch.cat([layers[0], *map(normalize, [*layers[1:], vectors])], dim=1)
+
+
+class TransR(nn.Module):
+    """Its methods take nodes' vectors in groups [groups, nodes, dim], and each group's relation [groups]."""
+
+    def __init__(self, relations: int, dim: int, relation_dim: int) -> None:
+        super().__init__()
+        bound = (6 / (dim + relation_dim)) ** 0.5
+        self.projections = nn.Parameter(torch.empty(relations, relation_dim, dim).uniform_(-bound, bound))
+        self.translations = nn.Parameter(nn.init.xavier_uniform_(torch.empty(relations, relation_dim)))
+
+    def forward(self, vectors: Tensor, relations: Tensor) -> tuple[Tensor, Tensor]:
+        """The vectors in their relation's space, and the relation's own."""
+        return vectors @ self.projections.index_select(0, relations).mT, self.translations[relations, None]
+
+    def queries(self, heads: Tensor, relations: Tensor) -> Tensor:
+        """An edge's attention score is the inner product of its tail with this, which the head's tails share."""
+        projected, translations = self(heads, relations)
+        return (projected + translations).tanh() @ self.projections[relations]

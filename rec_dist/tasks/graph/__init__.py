@@ -1,0 +1,1 @@
+"""Ranking items for users from their interactions and a knowledge graph."""
