@@ -98,6 +98,7 @@ def ranking_metrics(ranked, targets, cutoff, categories):
     values = {
         "hit": bool(ranks),
         "recall": len(ranks) / len(targets),
+        "precision": len(ranks) / cutoff,
         "ndcg": gain(ranks) / gain(range(1, possible + 1)),
         "comirec_ndcg": gain(ranks) / gain(range(1, len(ranks) + 1)) if ranks else 0,
         "map": sum(found / rank for found, rank in enumerate(ranks, 1)) / possible,
