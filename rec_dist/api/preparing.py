@@ -28,7 +28,9 @@ def prepare(
     `kind` is table, criteo, avazu, libffm or libsvm for a click log, and amazon, interactions, sequences or comirec
     for users' histories. Keyword `settings` override those in the YAML file `config`.
     """
+    from rec_dist.auditing import audit_data
     from rec_dist.core.settings import read_config
     from rec_dist.preparation import pipeline
 
-    return pipeline.prepare(kind, as_paths(files), local_path(out), read_config(config) | settings, overwrite, report)
+    values = read_config(config) | settings
+    return pipeline.prepare(kind, as_paths(files), local_path(out), values, overwrite, audit_data, report)

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from rec_dist import api
+from rec_dist.cli.audit import audit
 from rec_dist.cli.display import print_result, show_progress
 from rec_dist.cli.options import Config, Device, Diversity, Json, Model, Overwrite, Run, Set, Workers, settings_of
 from rec_dist.cli.prepare import prepare
@@ -21,6 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command(no_args_is_help=True)(prepare)
+app.command()(audit)
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """The contract between preparing and training: which fields there are, and which shards hold the rows."""
 
+from datetime import datetime, timedelta
 from itertools import accumulate
 from typing import Any, Literal
 
@@ -7,8 +8,13 @@ from rec_dist.core.records import Record, RecordFile
 
 LABEL = "label"
 WEIGHT = "__weight__"
-GROUP = "__group__"
+GROUP = "__group__"  # the key of a row's user, or of whatever else GAUC goes by; 0 for all that lack one
+ROW = "__row__"  # a row's number from 0 in its input: the main files, or those of its ready-made split
+FINGERPRINT = "__fingerprint__"  # a key of the row's raw values, with its label in the lowest bit
+TIME = "__time__"
+SESSION = "__session__"  # an id in the vocabulary of `Schema.sessions`
 DRAW = "__draw__"  # in training, a random number that follows from the seed and the row's place in the epoch
+OWN_COLUMNS = (LABEL, WEIGHT, GROUP, ROW, FINGERPRINT, TIME, SESSION, DRAW)
 MISSING_ID = 0
 SPLITS = ("train", "valid", "test")
 
@@ -75,9 +81,25 @@ class Source(Record):
     label: str = LABEL
     weight: str | None = None
     time: str | None = None
+    order: Literal["row", "day"] | None = None  # without a column of times: the row's number, or its file's
+    session: str | None = None
+    group: str | None = None
     numeric_time: bool = False
     date_format: str | None = None
     decimal: Literal["point", "comma"] | None = None
+
+    @property
+    def timed(self) -> bool:
+        return bool(self.time or self.order)
+
+    def time_text(self, time: float) -> str:
+        """A time is a plain number, or microseconds since 1970."""
+        if self.numeric_time:
+            return f"{self.order or ''} {time:.16g}".strip()
+        try:
+            return str(datetime(1970, 1, 1) + timedelta(microseconds=time))
+        except OverflowError:
+            return f"{time / 1e6:.16g} s after 1970"
 
 
 class Shard(Record):
@@ -92,6 +114,9 @@ class Split(Record):
     group_rows: int
     shards: tuple[Shard, ...]
     samples: int = 0  # rows that are made from sequences, and not stored
+    provenance: tuple[Shard, ...] = ()  # one for each shard
+    period: tuple[float, float] | None = None  # the first and last time
+    identity: str | None = None  # a digest of which input rows it holds, and of their labels
 
     @property
     def rows(self) -> int:
@@ -112,6 +137,8 @@ class Sequences(Record):
     category: Field | None  # None if no item has one
     shards: tuple[Shard, ...]
     items: Shard
+    events: Shard | None = None  # each interaction's time and session, which only the audit reads
+    session: Field | None = None
 
 
 class KnowledgeGraph(Record):
@@ -144,7 +171,18 @@ class Schema(RecordFile):
     source: Source = Source()
     sequences: Sequences | None = None
     graph: KnowledgeGraph | None = None
+    sessions: Field | None = None  # its vocabulary names the sessions of all splits
+    repeat_chance: float | None = None  # that two raw rows are the same but for the label, and no copies
     prepared_with: dict[str, Any] | None = None
+
+    @property
+    def split_name(self) -> str:
+        """How the held-out rows were chosen, for results to name."""
+        settings = self.prepared_with or {}
+        if self.sequences:
+            return "no-valid" if settings.get("split") == "no-valid" else self.sequences.split
+        ratios = settings.get("ratios", ())
+        return "given" if self.splits["test"].rows and not any(ratios[2:]) else str(settings.get("split", "given"))
 
     @property
     def embedded(self) -> list[Field]:

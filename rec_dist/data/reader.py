@@ -15,12 +15,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rec_dist.core.schema import DRAW, LABEL, WEIGHT, Schema
+from rec_dist.core.schema import DRAW, GROUP, LABEL, ROW, WEIGHT, Schema
+from rec_dist.data.provenance import provenance_layout
 from rec_dist.data.shards import Columns, columns_of, row_groups, shard_layout
 
 # Windows are long enough that a rank's share spans several row groups. Changing either changes the row order.
 _WINDOW_STEPS = 64
 _WINDOW_ROWS = 262_144
+_FILLER_PROVENANCE = {ROW: -1, GROUP: 0}
 
 
 Item = TypeVar("Item")
@@ -62,6 +64,8 @@ class _Window(NamedTuple):
 class Reader:
     """One rank's batches of a split, filled to one size with rows whose `WEIGHT` is 0. No `seed`, no shuffle.
 
+    Unshuffled rows are for evaluating, and come with their `ROW`, which is -1 for a filler, and any `GROUP`.
+
     With a `negative_rate` below 1, each epoch draws that share of the negatives. A step then reads as many rows as
     leave `batch_size` on average, and the ranks' batches differ in size.
     """
@@ -84,6 +88,8 @@ class Reader:
         self._negative_rate, self._draws_wanted = negative_rate, bool(schema.histories) and seed is not None
         self._schema = schema
         self._groups = row_groups(folder, schema, split)
+        traced = provenance_layout(schema.source).names if seed is None and schema.splits[split].provenance else []
+        self._traced = [name for name in _FILLER_PROVENANCE if name in traced]
         self._batch_size = batch_size
         self._seed = seed
         self._slots = -(-batch_size // ranks)
@@ -120,7 +126,7 @@ class Reader:
         origin = window.first_step * self._batch_size
         start, stop = (min(self.rows, origin + slot * window.steps) for slot in (self._first_slot, self._last_slot))
         parts, order = self._read(window.epoch, start, stop)
-        parts.append(_filler(self._schema))
+        parts.append(_filler(self._schema) | {name: np.array([_FILLER_PROVENANCE[name]]) for name in self._traced})
         labels = _joined([part[LABEL] for part in parts])
         filler_row = len(labels) - 1
         draws = np.zeros(len(labels), np.uint64)
@@ -147,8 +153,9 @@ class Reader:
         first, last = np.searchsorted(bounds, [start, stop - 1], side="right") - 1
         parts, orders = [], []
         for group, bound in zip(stream[first : last + 1], bounds[first:], strict=False):
-            parts.append(self._groups[group].read(self._schema))
-            orders.append(bound - bounds[first] + self._permutation(self._groups[group].rows, epoch, group + 1))
+            stored = self._groups[group]
+            parts.append(stored.read(self._schema) | stored.provenance(self._schema, self._traced))
+            orders.append(bound - bounds[first] + self._permutation(stored.rows, epoch, group + 1))
         return parts, np.concatenate(orders)[start - bounds[first] : stop - bounds[first]]
 
     def _permutation(self, length: int, epoch: int, stream: int) -> NDArray[np.int64]:

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import pyarrow.parquet as pq
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.schema import LABEL, WEIGHT, Field, Schema, Shard
+from rec_dist.data.provenance import provenance_layout
 
 GROUP_ROWS = 32_768
 
@@ -22,9 +24,12 @@ def write_shard(
     folder: Path, name: str, fields: Sequence[Field], groups: Iterable[Columns], weighted: bool = False
 ) -> Shard:
     """Write each of `groups` as a row group. All but the last must have the split's `group_rows`."""
-    layout = shard_layout(fields, weighted)
+    return write_columns(folder, name, shard_layout(fields, weighted), groups)
+
+
+def write_columns(folder: Path, name: str, layout: pa.Schema, groups: Iterable[Columns]) -> Shard:
     # Bit-packing is as small as a dictionary, twice as quick to write, and known to old readers.
-    packed = {column.name: "DELTA_BINARY_PACKED" for column in layout if pa.types.is_integer(column.type)}
+    packed = {column.name: "DELTA_BINARY_PACKED" for column in layout if column.type == pa.int32()}
     path, rows = folder / name, 0
     path.parent.mkdir(exist_ok=True)
     with pq.ParquetWriter(
@@ -37,14 +42,15 @@ def write_shard(
         write_page_checksum=True,
     ) as writer:
         for group in groups:
-            writer.write_table(pa.table(group, schema=layout))
-            rows += len(group[LABEL])
+            writer.write_table(table := pa.table(group, schema=layout))
+            rows += len(table)
     return Shard(path=name, rows=rows, bytes=path.stat().st_size, crc32=zlib.crc32(path.read_bytes()))
 
 
 def check_shards(folder: Path, schema: Schema, splits: Iterable[str]) -> None:
     """Find missing and cut-off shards without reading them. Page checksums catch the rest on reading."""
-    for shard in (shard for split in splits for shard in schema.splits[split].shards):
+    parts = [schema.splits[split] for split in splits]
+    for shard in (shard for part in parts for shard in part.shards + part.provenance):
         path = folder / shard.path
         if not path.is_file():
             raise UserError(f"{path} is missing: prepare the data again")
@@ -57,32 +63,45 @@ class RowGroup(NamedTuple):
     number: int
     first_row: int
     rows: int
+    provenance_path: Path | None
 
-    def read(self, schema: Schema) -> Columns:
-        place = f"{self.path}, rows {self.first_row + 1:,} to {self.first_row + self.rows:,}"
-        try:
-            with pq.ParquetFile(self.path, page_checksum_verification=True) as file:
-                table = file.read_row_group(self.number, use_threads=False)
-        except (OSError, ValueError, pa.ArrowException) as error:
-            raise _damaged(place, str(error).strip()) from None
-        if table.num_rows != self.rows or not table.schema.equals(shard_layout(schema.fields, schema.weighted)):
-            raise _damaged(place, "its rows or columns are not those in schema.json")
-        columns = columns_of(table)
+    def read(self, schema: Schema, names: Sequence[str] | None = None) -> Columns:
+        """The columns of these `names`, or all."""
+        columns = self._read(self.path, shard_layout(schema.fields, schema.weighted), names)
         # The look-up kernels trust their ids. Seen as unsigned, a negative id is too large as well.
-        for field in (field for field in schema.fields if field.has_ids):
+        for field in (field for field in schema.fields if field.has_ids and field.name in columns):
             ids = columns[field.name].flatten().to_numpy() if field.multi else columns[field.name]
             if ids.view(np.uint32).max(initial=0) >= field.size:
-                raise _damaged(f"{place}, column {field.name}", f"an id lies outside the field's {field.size:,}")
+                place = f"{self._place(self.path)}, column {field.name}"
+                raise _damaged(place, f"an id lies outside the field's {field.size:,}")
         return columns
+
+    def provenance(self, schema: Schema, names: Sequence[str]) -> Columns:
+        """Those of the named columns that the data has."""
+        layout = provenance_layout(schema.source)
+        names = [name for name in names if name in layout.names]
+        return self._read(self.provenance_path, layout, names) if self.provenance_path and names else {}
+
+    def _read(self, path: Path, layout: pa.Schema, names: Sequence[str] | None) -> Columns:
+        try:
+            with pq.ParquetFile(path, page_checksum_verification=True) as file:
+                table, found = file.read_row_group(self.number, names, use_threads=False), file.schema_arrow
+        except (OSError, ValueError, pa.ArrowException) as error:
+            raise _damaged(self._place(path), str(error).strip()) from None
+        if table.num_rows != self.rows or not found.equals(layout):
+            raise _damaged(self._place(path), "its rows or columns are not those in schema.json")
+        return columns_of(table)
+
+    def _place(self, path: Path) -> str:
+        return f"{path}, rows {self.first_row + 1:,} to {self.first_row + self.rows:,}"
 
 
 def row_groups(folder: Path, schema: Schema, split: str) -> list[RowGroup]:
-    step = schema.splits[split].group_rows
-    groups = []
-    for shard in schema.splits[split].shards:
-        path = folder / shard.path
-        starts = range(0, shard.rows, step)
-        groups += [RowGroup(path, number, row, min(step, shard.rows - row)) for number, row in enumerate(starts)]
+    part, groups = schema.splits[split], []
+    for shard, provenance in zip_longest(part.shards, part.provenance):
+        path, beside = folder / shard.path, folder / provenance.path if provenance else None
+        for number, row in enumerate(range(0, shard.rows, part.group_rows)):
+            groups.append(RowGroup(path, number, row, min(part.group_rows, shard.rows - row), beside))
     return groups
 
 

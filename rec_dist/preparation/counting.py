@@ -8,7 +8,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from rec_dist.preparation.encoding import Vocabulary
-from rec_dist.preparation.keys import Codes, KeyIndex, keys_of
+from rec_dist.preparation.keys import Codes, KeyIndex, Keys, keys_of
 
 
 class ValueCounter:
@@ -23,8 +23,19 @@ class ValueCounter:
         self._counts = np.zeros(0, np.int64)
         self._lock = Lock()
 
-    def code(self, values: pa.Array) -> Codes:
-        keys = keys_of(values)
+    @property
+    def keys(self) -> Keys:
+        """By code."""
+        return self._index.keys
+
+    @property
+    def counts(self) -> NDArray[np.int64]:
+        """By code, once counting has begun."""
+        return self._counts
+
+    def code(self, values: pa.Array, keys: Keys | None = None) -> Codes:
+        """Whoever has the values' `keys` already can pass them."""
+        keys = keys_of(values) if keys is None else keys
         with self._lock:
             codes, new = self._index.add(keys)
             if len(new) or not self._values:

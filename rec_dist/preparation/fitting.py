@@ -1,6 +1,6 @@
 """What the fields learn from the training rows: vocabularies and quantiles."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from rec_dist.preparation.blocks import Cells
 from rec_dist.preparation.cells import list_lengths
 from rec_dist.preparation.counting import ValueCounter
 from rec_dist.preparation.encoding import convert_fields, encode_without_vocabulary, tokens
-from rec_dist.preparation.keys import Codes
+from rec_dist.preparation.keys import Codes, Keys
 from rec_dist.preparation.quantiles import encode_quantiles, fit_quantiles
 from rec_dist.preparation.settings import PrepareSettings
 from rec_dist.preparation.splits import Positions
@@ -23,6 +23,13 @@ from rec_dist.preparation.threads import map_in_threads
 
 QUANTILE_SAMPLE_ROWS = 1 << 18
 _QUANTILE_SAMPLE_CELLS = 1 << 26
+
+
+def with_vocabulary(field: Field, counter: ValueCounter, min_count: int, folder: Path) -> tuple[Field, Codes]:
+    """Choose and save it. Return the field as it then is, and the final id of each code."""
+    vocabulary, ids = counter.choose(min_count)
+    crc32 = save_vocabulary(folder, field, vocabulary.values)
+    return field.model_copy(update={"size": vocabulary.size, "vocabulary_crc32": crc32}), ids
 
 
 class FieldFitter:
@@ -36,10 +43,11 @@ class FieldFitter:
         self._training_rows: list[int] = []
         self._final_ids: dict[str, Codes] = {}
 
-    def provisional(self, features: Cells) -> Columns:
+    def provisional(self, features: Cells, cell_keys: Mapping[str, Keys]) -> Columns:
         def convert(field: Field, column: pa.Array) -> NDArray[Any]:
             if field.has_vocabulary:
-                return self._counters[field.table].code(tokens(field, column))
+                keys = cell_keys[field.name] if field.kind == "category" and not field.multi else None
+                return self._counters[field.table].code(tokens(field, column), keys)
             if field.name in self._samples:
                 return np.asarray(column, np.float32)
             return encode_without_vocabulary(field, column)
@@ -65,10 +73,11 @@ class FieldFitter:
         digits = len(str(sum(self._training_rows)))
         min_count = self._settings.min_count or min(max(2, 2 * digits - 4), 10)
 
-        def choose(field: Field) -> tuple[str, dict[str, int]]:
-            vocabulary, self._final_ids[field.name] = self._counters.pop(field.name).choose(min_count)
-            crc32 = save_vocabulary(folder, field, vocabulary.values)
-            return field.name, {"size": vocabulary.size, "vocabulary_crc32": crc32}
+        def choose(field: Field) -> tuple[str, dict[str, Any]]:
+            field, self._final_ids[field.name] = with_vocabulary(
+                field, self._counters.pop(field.name), min_count, folder
+            )
+            return field.name, field.model_dump(include={"size", "vocabulary_crc32"})
 
         chosen = dict(map_in_threads(choose, [field for field in self.fields if field.name in self._counters]))
         self.fields = [

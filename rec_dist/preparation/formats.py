@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, cast
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Progress, Report
-from rec_dist.core.schema import LABEL, WEIGHT, Field, Source
+from rec_dist.core.schema import OWN_COLUMNS, Field, Source
+from rec_dist.core.settings import refuse_unknown
 from rec_dist.preparation.blocks import check_column_count
 from rec_dist.preparation.candidates import with_candidates
-from rec_dist.preparation.criteo import CATEGORICAL, NUMERIC
+from rec_dist.preparation.criteo import CATEGORICAL, FEATURES, NUMERIC
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.parsing import read_blocks
 from rec_dist.preparation.roles import ColumnSample, Role, Survey
@@ -20,10 +21,14 @@ from rec_dist.preparation.settings import AvazuSettings, CriteoSettings, DenseSe
 from rec_dist.preparation.sparse import LIBSVM_COLUMN, SparseBlock, libffm_column
 from rec_dist.preparation.threads import map_in_threads
 
+_BESIDE_FIELDS = ("weight", "time", "session", "group", "user")
+_USUAL_USERS = ("user_id", "user", "userid", "uid")
+
 
 class Plan(NamedTuple):
     source: Source
     fields: list[Field]  # in their final order; those that depend on the training rows get their sizes later
+    user: str | None = None  # the column that a split by user goes by
 
 
 class Format(NamedTuple):
@@ -36,16 +41,23 @@ def _plan_criteo(files: RawFiles, settings: CriteoSettings, report: Report) -> P
     numbers = {"missing": "as_zero"} if settings.protocol == "bars" else {}
     fields = [_category(name, settings, **tokens) for name in CATEGORICAL]
     fields += [field for name in NUMERIC for field in _number(name, settings, **numbers)]
-    return Plan(Source(format="criteo"), _in_order(fields, settings))
+
+    def find(name: str | None) -> str | None:
+        refuse_unknown([name.upper()] if name else [], FEATURES, "column")
+        return name and name.upper()
+
+    source = Source(format="criteo", session=find(settings.session), group=find(settings.group), **_order(settings))
+    return Plan(source, _in_order(fields, settings), _user(settings, find(settings.user or settings.group)))
 
 
 def _plan_libsvm(files: RawFiles, settings: PrepareSettings, report: Report) -> Plan:
-    return Plan(Source(format="libsvm"), [_category(LIBSVM_COLUMN, settings, multi=True, valued=True)])
+    field = _category(LIBSVM_COLUMN, settings, multi=True, valued=True)
+    return Plan(Source(format="libsvm", **_order(settings)), [field])
 
 
 def _plan_libffm(files: RawFiles, settings: PrepareSettings, report: Report) -> Plan:
     files.refuse_pipes()
-    source = Source(format="libffm")
+    source = Source(format="libffm", **_order(settings))
     numbers: set[int] = set()
     done, total = 0, files.stored_bytes
 
@@ -63,23 +75,28 @@ def _plan_libffm(files: RawFiles, settings: PrepareSettings, report: Report) -> 
 def _plan_table(files: RawFiles, settings: TableSettings, report: Report, usual: Mapping[str, str]) -> Plan:
     survey = Survey(files, settings.label)
     label = survey.find(settings.label)
-    weight, time = (name and survey.find(name) for name in (settings.weight, settings.time))
-    if label in (weight, time):
-        raise UserError(f"column {label} cannot be both the label and the weight or time")
+    named: dict[str, Any] = {role: survey.find(name) for role in _BESIDE_FIELDS if (name := getattr(settings, role))}
+    for role in (role for role, name in named.items() if name == label):
+        raise UserError(f"column {label} cannot be both the label and the {role}")
+    weight, time, session = (named.get(role) for role in ("weight", "time", "session"))
+    usual_user = next((survey.find(name) for name in _USUAL_USERS if survey.has(name)), None)
+    user = _user(settings, named.pop("user", named.get("group", usual_user)))
     roles = survey.roles(settings, [label, *filter(None, [weight])], usual)
     numeric_time = bool(time and survey.columns[time].is_numbers and not settings.date_format)
     if time in roles and roles[time].reason:
         # As an id or a quantity, each held-out time would be one that training never saw.
         roles[time] = Role("ignore", "numbers that only order the rows") if numeric_time else Role("dates")
+    if session in roles and roles[session].reason and settings.split != "random" and session != named.get("group"):
+        roles[session] = Role("ignore", "sessions, which will not come again")
     _report_inferred(roles, report)
     roles = dict(sorted(roles.items(), key=lambda pair: pair[1].name == "history"))  # a candidate owns its table
     fields = [f for name, role in roles.items() for f in _fields(name, role.name, survey.columns[name], settings)]
     check_column_count(len(fields), str(files.paths[0]))
     fields = _with_free_names(_in_order(fields, settings))
     spelling: dict[str, Any] = {"date_format": settings.date_format, "decimal": settings.decimal}
-    source = Source(format="table", label=label, weight=weight, time=time, numeric_time=numeric_time, **spelling)
+    source = Source(format="table", label=label, numeric_time=numeric_time, **named, **spelling)
     groups = [[survey.find(name) for name in group] for group in settings.share]
-    return Plan(source, _sharing(fields, with_candidates(groups, fields, survey, settings, report)))
+    return Plan(source, _sharing(fields, with_candidates(groups, fields, survey, settings, report)), user)
 
 
 FORMATS = {
@@ -89,6 +106,22 @@ FORMATS = {
     "libffm": Format(PrepareSettings, _plan_libffm),
     "libsvm": Format(PrepareSettings, _plan_libsvm),
 }
+
+
+def _order(settings: PrepareSettings) -> dict[str, Any]:
+    """These formats have no times, but their rows and files may be in order of time."""
+    order = settings.time or ("row" if settings.by_time else None)
+    if order not in (None, "row", "day"):
+        raise UserError(f"setting time={order}: this format has no times; go by each `row`, or by each file's `day`")
+    return {"order": order, "numeric_time": bool(order)}
+
+
+def _user(settings: PrepareSettings, column: str | None) -> str | None:
+    if settings.split != "user":
+        return None
+    if not column:
+        raise UserError("setting split=user needs a column of users, named with --group or --user")
+    return column
 
 
 def _category(name: str, settings: PrepareSettings, **details: Any) -> Field:
@@ -133,7 +166,7 @@ def _separator(column: str, sample: ColumnSample) -> str | None:
 
 def _with_free_names(fields: list[Field]) -> list[Field]:
     """Rename the fields that a shard, or a file system that ignores case, could not tell apart."""
-    taken, renamed = {LABEL, WEIGHT}, {}
+    taken, renamed = set(OWN_COLUMNS), {}
     for field in sorted(fields, key=lambda field: field.part is not None):  # whole columns choose first
         names = (field.name if number == 1 else f"{field.name}_{number}" for number in count(1))
         name = next(name for name in names if name.casefold() not in taken)

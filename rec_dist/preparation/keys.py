@@ -22,6 +22,14 @@ def mix(bits: np.uint64) -> np.uint64:
 
 
 @njit(nogil=True, cache=True)
+def mixed(numbers: NDArray[np.integer]) -> Keys:
+    keys = np.empty(len(numbers), np.uint64)
+    for n in range(len(keys)):
+        keys[n] = mix(np.uint64(numbers[n]))
+    return keys
+
+
+@njit(nogil=True, cache=True)
 def draw_below(bound: int, keys: Keys, counters: Keys) -> NDArray[np.int64]:
     """For each key and counter, a uniform integer that follows from those two alone."""
     drawn = np.empty(len(keys), np.int64)

@@ -1,7 +1,8 @@
 """Rows on their way to the shards, as int32 words that are quick to store and to move."""
 
+from itertools import accumulate, pairwise, starmap
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -28,26 +29,44 @@ class Packed(NamedTuple):
         with path.open("rb") as file:
             return cls(np.load(file), np.load(file))
 
+    @classmethod
+    def mapped(cls, path: Path) -> Self:
+        """The file's own cells, to read or change a few columns without loading the rest. It has no entries."""
+        return cls(np.load(path, mmap_mode="r+"), np.zeros(0, np.int32))
+
 
 class Packing:
-    """Packs the columns of a layout whose values are all int32 or float32. A number keeps its bits."""
+    """Packs the columns of a layout whose values take four bytes or, outside lists, eight. A number keeps its bits."""
 
     def __init__(self, layout: pa.Schema) -> None:
         self._lists = {c.name: c.type.value_type.to_pandas_dtype() for c in layout if pa.types.is_list(c.type)}
-        self._singles = {c.name: c.type.to_pandas_dtype() for c in layout if c.name not in self._lists}
-        self.columns, self.lists = len(layout), len(self._lists)
+        self._singles = {c.name: np.dtype(c.type.to_pandas_dtype()) for c in layout if c.name not in self._lists}
+        bounds = [0, *accumulate(kind.itemsize // 4 for kind in self._singles.values())]
+        self._places = dict(zip(self._singles, starmap(slice, pairwise(bounds)), strict=True))
+        self.columns, self.lists = bounds[-1] + len(self._lists), len(self._lists)
 
     def pack(self, columns: Columns) -> Packed:
-        cells = [columns[name].view(np.int32) for name in self._singles]
+        cells = [words for name in self._singles for words in _words(columns[name])]
         cells += [list_lengths(columns[name]) for name in self._lists]
         entries = [columns[name].flatten().to_numpy().view(np.int32) for name in self._lists]
         return Packed(np.stack(cells), np.concatenate([np.zeros(0, np.int32), *entries]))
 
+    def replace(self, packed: Packed, name: str, column: NDArray[Any]) -> None:
+        packed.cells[self._places[name]] = _words(column)
+
+    def single(self, packed: Packed, name: str) -> NDArray[Any]:
+        words = packed.cells[self._places[name]]
+        return (words[0] if len(words) == 1 else np.stack(list(words), axis=1).ravel()).view(self._singles[name])
+
     def unpack(self, packed: Packed) -> Columns:
-        """Views: a change to a column changes `packed`."""
-        columns: Columns = {name: packed.cells[n].view(kind) for n, (name, kind) in enumerate(self._singles.items())}
+        columns: Columns = {name: self.single(packed, name) for name in self._singles}
         start = 0
-        for (name, kind), lengths in zip(self._lists.items(), packed.cells[len(columns) :], strict=True):
+        for (name, kind), lengths in zip(self._lists.items(), packed.cells[self.columns - self.lists :], strict=True):
             stop = start + lengths.sum()
             columns[name], start = as_lists(lengths, packed.entries[start:stop].view(kind)), stop
         return columns
+
+
+def _words(column: NDArray[Any]) -> Words:
+    """[words of a value, rows]."""
+    return column.view(np.int32).reshape(-1, column.itemsize // 4).T

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rec_dist.core.schema import LABEL, WEIGHT, Field, Source
+from rec_dist.core.schema import GROUP, LABEL, WEIGHT, Field, Source
 from rec_dist.data.entries import as_lists
 from rec_dist.data.shards import Columns
 from rec_dist.preparation import cells
@@ -20,6 +20,7 @@ from rec_dist.preparation.dates import as_row_times, as_times, date_part
 from rec_dist.preparation.delimited import names_from_header, read_delimited
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.json_lines import read_json_lines
+from rec_dist.preparation.keys import keys_of
 from rec_dist.preparation.parquet import read_parquet
 from rec_dist.preparation.sparse import read_sparse
 
@@ -46,6 +47,11 @@ def decimal_marks(source: Source, block: Block) -> str:
     return _DECIMAL_MARKS.get(source.decimal or "", block.decimal_marks)
 
 
+def group_keys(tokens: pa.Array) -> NDArray[np.int64]:
+    """Never negative, and 0 where the value is missing."""
+    return (keys_of(tokens) >> np.uint64(1)).view(np.int64)
+
+
 def _read_file(path: Path, source: Source, wanted: Collection[str] | None, labelled: bool) -> Iterator[Block]:
     if source.format in _SPARSE_FORMATS:
         return read_sparse(path, source.format == "libffm", len(wanted or ()))
@@ -63,18 +69,26 @@ def _read_file(path: Path, source: Source, wanted: Collection[str] | None, label
 @dataclass(frozen=True)
 class Rows:
     features: Cells  # by field: tokens, numbers, or lists of either
-    targets: Columns  # labels and weights, if they are wanted
+    targets: Columns  # labels, weights and groups, if labels are wanted
     times: cells.Floats | None
+    ids: Cells  # the tokens of the `id_columns`
 
     def __len__(self) -> int:
         return len(next(iter(self.features.values())))
 
 
 class Parser:
-    def __init__(self, source: Source, fields: Sequence[Field], labelled: bool, timed: bool = False) -> None:
-        self._source, self._fields, self._labelled = source, fields, labelled
+    def __init__(
+        self,
+        source: Source,
+        fields: Sequence[Field],
+        labelled: bool,
+        timed: bool = False,
+        id_columns: Sequence[str] = (),
+    ) -> None:
+        self._source, self._fields, self._labelled, self._id_columns = source, fields, labelled, id_columns
         self._time = source.time if timed else None
-        others = [*([source.label, source.weight] if labelled else []), self._time]
+        others = [*([source.label, source.weight, source.group] if labelled else []), self._time, *id_columns]
         columns = [field.raw_column for field in fields] + [field.values_column for field in fields if field.valued]
         self._wanted = list(dict.fromkeys([*filter(None, others), *columns]))
         self._numeric = [field.raw_column for field in fields if field.kind != "category"]
@@ -93,6 +107,8 @@ class Parser:
             targets[LABEL] = convert(self._source.label, self._labels, block.path)
             if self._source.weight:
                 targets[WEIGHT] = convert(self._source.weight, cells.as_weights, marks)
+            if self._source.group:
+                targets[GROUP] = group_keys(convert(self._source.group, cells.as_tokens))
         for field in self._fields:
             features[field.name] = self._feature(field, convert, marks)
             if field.valued:
@@ -103,7 +119,8 @@ class Parser:
             for field in histories:
                 lists = {field.raw_column: features[field.name]}
                 features[field.name] = block.convert(lists, field.raw_column, cells.as_lists_of_lengths, longest)
-        return Rows(features, targets, convert(self._time, as_row_times, self._source, marks) if self._time else None)
+        times = convert(self._time, as_row_times, self._source, marks) if self._time else None
+        return Rows(features, targets, times, {name: convert(name, cells.as_tokens) for name in self._id_columns})
 
     def _feature(self, field: Field, convert: Convert, marks: str) -> pa.Array:
         column = field.raw_column

@@ -6,51 +6,59 @@
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from rec_dist.core.errors import UserError
+from rec_dist.core.findings import Audit
 from rec_dist.core.machine import keep_heap
 from rec_dist.core.outputs import check_replaceable, staged_folder
 from rec_dist.core.progress import Message, Progress, Report
-from rec_dist.core.schema import LABEL, SPLITS, WEIGHT, Schema, Shard, Split
+from rec_dist.core.schema import FINGERPRINT, GROUP, LABEL, ROW, SESSION, SPLITS, TIME, WEIGHT, Field, Schema
 from rec_dist.core.settings import refuse_unknown
-from rec_dist.data.shards import GROUP_ROWS, Columns, shard_layout, write_shard
+from rec_dist.data.provenance import PROVENANCE_FILES, provenance_layout, provenance_name
+from rec_dist.data.shards import GROUP_ROWS, Columns, shard_layout, write_columns, write_shard
 from rec_dist.data.vocabularies import VOCABULARY_FILES
 from rec_dist.preparation.blocks import Block
-from rec_dist.preparation.cells import Floats
+from rec_dist.preparation.counting import ValueCounter
+from rec_dist.preparation.cuts import check_filled, why_left_out
+from rec_dist.preparation.days import check_order, day_of
 from rec_dist.preparation.files import RawFiles
-from rec_dist.preparation.fitting import FieldFitter
+from rec_dist.preparation.fingerprints import RowSample, cell_keys, fingerprints, with_labels
+from rec_dist.preparation.fitting import FieldFitter, with_vocabulary
 from rec_dist.preparation.formats import FORMATS, Plan
+from rec_dist.preparation.keys import Codes, Keys, keys_of, mixed
 from rec_dist.preparation.packing import Packed, Packing
 from rec_dist.preparation.parsing import Parser
+from rec_dist.preparation.pieces import Piece, Pieces
 from rec_dist.preparation.sequences.pipeline import SEQUENCE_FILES, SEQUENCE_FORMATS, prepare_sequences
 from rec_dist.preparation.sequences.settings import HistorySettings
 from rec_dist.preparation.settings import PrepareSettings
 from rec_dist.preparation.shuffling import Shuffler
-from rec_dist.preparation.splits import (
-    TRAIN,
-    Positions,
-    Splits,
-    position_cuts,
-    shuffled_positions,
-    split_at,
-    split_by_folds,
-    time_cuts,
-)
+from rec_dist.preparation.splits import LEFT_OUT, TRAIN, Positions, Splits
+from rec_dist.preparation.splitters import USER, choose_splitter
+from rec_dist.preparation.tallies import Tally
 from rec_dist.preparation.threads import map_in_threads
 
 BUCKET_ROWS = 1 << 19
 BUCKET_WORDS = 1 << 25  # wide rows and long lists make for buckets of fewer rows
-TIME_SAMPLE_ROWS = 1 << 20
-_OWN_FILES = [VOCABULARY_FILES, *(f"{split}/[0-9]*.parquet" for split in SPLITS), *SEQUENCE_FILES]
+_SHARD_FILES = [f"{split}/[0-9]*.parquet" for split in SPLITS]
+_OWN_FILES = [Audit.file_name, VOCABULARY_FILES, PROVENANCE_FILES, *_SHARD_FILES, *SEQUENCE_FILES]
 
 
 def prepare(
-    kind: str, paths: Sequence[Path], out: Path, values: Mapping[str, Any], overwrite: bool, report: Report
+    kind: str,
+    paths: Sequence[Path],
+    out: Path,
+    values: Mapping[str, Any],
+    overwrite: bool,
+    audit: Callable[[Path, Schema], Audit],
+    report: Report,
 ) -> Schema:
     refuse_unknown([kind], [*FORMATS, *SEQUENCE_FORMATS], "format")
     settings = (FORMATS[kind].settings if kind in FORMATS else SEQUENCE_FORMATS[kind]).parse(values)
@@ -58,20 +66,31 @@ def prepare(
     _check_inputs(inputs, out)
     check_replaceable(out, overwrite, Schema.file_name, _OWN_FILES)
     keep_heap()
-    if isinstance(settings, HistorySettings):
-        with staged_folder(out) as folder:
+    with staged_folder(out) as folder:
+        if isinstance(settings, HistorySettings):
             schema = prepare_sequences(inputs, folder, settings, report)
-            schema.save(folder)
-        return schema
-    plan = FORMATS[kind].plan(inputs[TRAIN], settings, report)
+        else:
+            plan = FORMATS[kind].plan(inputs[TRAIN], settings, report)
+            _refuse_idle(values, plan)
+            schema = _prepare_clicks(inputs, folder, plan, settings, report)
+        schema.save(folder)
+        audited = audit(folder, schema)
+        audited.save(folder)
+    report(Message(f"audit: {audited.verdict}" + f"; see `rec-dist audit {out}`" * bool(audited.findings)))
+    return schema
+
+
+def _prepare_clicks(
+    inputs: Sequence[RawFiles], folder: Path, plan: Plan, settings: PrepareSettings, report: Report
+) -> Schema:
+    paths = [path for files in inputs for path in files.paths]
     if all(field.kind == "raw" for field in plan.fields):
         raise UserError(f"{paths[0]} gives no field with a table, and the models need one: ids, lists or buckets")
-    _refuse_idle(values, plan, settings)
-    with staged_folder(out) as folder, TemporaryDirectory(dir=folder) as scratch:
+    check_order(paths, plan.source)
+    with TemporaryDirectory(dir=folder) as scratch:
         job = _Preparation(plan, settings, folder, Path(scratch), report)
         job.read(inputs)
         schema = job.write(job.shuffle())
-        schema.save(folder)
     if schema.splits["train"].clicks in (0, schema.splits["train"].rows):
         report(Message("warning: all training rows have the same label"))
     return schema
@@ -92,9 +111,9 @@ def _check_inputs(inputs: Sequence[RawFiles], out: Path) -> None:
             raise UserError(f"--out {out} lies inside the input {name}: choose another folder")
 
 
-def _refuse_idle(values: Mapping[str, Any], plan: Plan, settings: PrepareSettings) -> None:
+def _refuse_idle(values: Mapping[str, Any], plan: Plan) -> None:
     """Such a setting most often means that a column did not get the role that the user had in mind."""
-    fields, timed = plan.fields, settings.split == "time"
+    fields, timed = plan.fields, plan.source.time is not None
     numbers = any(field.kind != "category" for field in fields)
     dates = any(isinstance(field.part, str) for field in fields)
     needs = {
@@ -112,13 +131,11 @@ def _refuse_idle(values: Mapping[str, Any], plan: Plan, settings: PrepareSetting
             raise UserError(f"setting {name} has no effect: with these settings no field {need}")
 
 
-class _Piece(NamedTuple):
-    """A block that has been set aside."""
-
+class _SetAside(NamedTuple):
     path: Path
-    origin: int  # TRAIN for the rows to be split, or the split that came ready-made
-    first_row: int  # among those of its origin
-    rows: int
+    keys: list[Keys]  # of each raw column
+    words: int
+    stored_bytes: int
 
 
 class _Preparation:
@@ -126,111 +143,128 @@ class _Preparation:
         self._source, self._settings, self._report = plan.source, settings, report
         self._folder, self._scratch = folder, scratch
         self._weighted = plan.source.weight is not None
-        self._parser = Parser(plan.source, plan.fields, labelled=True, timed=settings.split == "time")
+        self._id_columns = {name: raw for name, raw in ((SESSION, plan.source.session), (USER, plan.user)) if raw}
+        self._counters = {name: ValueCounter() for name in self._id_columns}
+        self._parser = Parser(plan.source, plan.fields, True, timed=True, id_columns=[*self._id_columns.values()])
         self._fitter = FieldFitter(plan.fields, settings)
-        self._packing = Packing(shard_layout(plan.fields, self._weighted))
-        self._pieces: list[_Piece] = []
-        self._rows = [0, 0, 0]  # by origin
+        self._provenance = provenance_layout(plan.source)
+        users = [pa.field(USER, pa.int32())] if plan.user else []
+        self._packing = Packing(pa.schema([*shard_layout(plan.fields, self._weighted), *self._provenance, *users]))
+        self._pieces = Pieces(self._packing, settings.seed)
+        self._sample = RowSample()
         self._words = 0
 
     def read(self, inputs: Sequence[RawFiles]) -> None:
         done, total = 0, sum(files.stored_bytes for files in inputs)
         for origin, files in enumerate(inputs):
             blocks = enumerate(self._parser.blocks(files), len(self._pieces))
-            for path, rows, words, stored_bytes in map_in_threads(self._set_aside, blocks):
-                self._pieces.append(_Piece(path, origin, self._rows[origin], rows))
-                self._rows[origin] += rows
+            for path, keys, words, stored_bytes in map_in_threads(self._set_aside, blocks):
+                self._number(self._pieces.add(path, origin, len(keys[0])))
+                self._sample.add(keys)
                 self._words += words
                 done += stored_bytes
-                self._report(Progress("reading", done, total, f"{sum(self._rows):,} rows"))
+                self._report(Progress("reading", done, total, f"{sum(self._pieces.rows):,} rows"))
 
-    def _set_aside(self, numbered: tuple[int, Block]) -> tuple[Path, int, int, int]:
+    def _set_aside(self, numbered: tuple[int, Block]) -> _SetAside:
         number, block = numbered
         rows, path = self._parser.parse(block), self._scratch / f"{number}.block"
-        packed = self._packing.pack(self._fitter.provisional(rows.features) | rows.targets)
+        ids = {name: rows.ids[raw] for name, raw in self._id_columns.items()}
+        keys = {name: cell_keys(column) for name, column in rows.features.items()}
+        columns = self._fitter.provisional(rows.features, keys) | rows.targets
+        columns |= {name: self._counters[name].code(tokens) for name, tokens in ids.items()}
+        keys |= {SESSION: cell_keys(ids[SESSION])} if SESSION in ids else {}
+        keys |= {GROUP: mixed(columns[GROUP])} if GROUP in columns else {}
+        keys |= {TIME: keys_of(pa.array(rows.times))} if rows.times is not None else {}
+        columns[FINGERPRINT] = with_labels(fingerprints([*keys.values()]), columns[LABEL])
+        columns[ROW] = np.zeros(len(rows), np.int64)
+        if self._source.timed:
+            columns[TIME] = np.full(len(rows), float(day_of(block.path) or 0)) if rows.times is None else rows.times
+        packed = self._packing.pack(columns)
         packed.save(path)
-        if rows.times is not None:
-            rows.times.tofile(path.with_suffix(".times"))
-        return path, len(rows), packed.cells.size + packed.entries.size, block.stored_bytes
+        return _SetAside(path, [*keys.values()], packed.cells.size + packed.entries.size, block.stored_bytes)
+
+    def _number(self, piece: Piece) -> None:
+        """Blocks are parsed side by side, so only now is it known how many rows came before."""
+        rows = np.arange(piece.first_row, piece.first_row + piece.rows)
+        self._pieces.replace(piece, ROW, rows)
+        if self._source.order == "row":
+            self._pieces.replace(piece, TIME, rows + 1.0 + sum(self._pieces.rows[: piece.origin]))
 
     def shuffle(self) -> Shuffler:
-        splitter, total = self._splitter(), sum(self._rows)
+        pieces, total = self._pieces, sum(self._pieces.rows)
+        splitter = choose_splitter(pieces, self._counters, self._settings, self._source)
         fitting = 1 << max(1, BUCKET_WORDS * total // self._words).bit_length() - 1
         shuffler = Shuffler(self._scratch, total, self._packing.columns, self._packing.lists, min(BUCKET_ROWS, fitting))
-        filled: set[int] = set()  # the splits that have rows, and those that have some of weight above 0
-        weighty: set[int] = set()
+        rows, weights = np.zeros(LEFT_OUT + 1, np.int64), np.zeros(LEFT_OUT + 1)  # by split
+        times: list[float] = []  # the first and last of each piece
 
-        def deal(piece: _Piece) -> None:
-            packed, positions = Packed.load(piece.path), self._positions(piece)
+        def deal(piece: Piece) -> tuple[Splits, Columns]:
+            packed, positions = Packed.load(piece.path), pieces.positions(piece)
             piece.path.unlink()
-            ready_made = piece.origin != TRAIN
-            splits = np.full(piece.rows, piece.origin, np.uint8) if ready_made else splitter(piece, positions)
-            columns = self._packing.unpack(packed)
+            columns, ready_made = self._packing.unpack(packed), piece.origin != TRAIN
+            splits = np.full(piece.rows, piece.origin, np.uint8) if ready_made else splitter(columns, positions)
             self._fitter.observe(columns, splits == TRAIN, positions)
+            if SESSION in columns:
+                self._counters[SESSION].count(columns[SESSION])
             shuffler.put(packed, positions, splits)
-            if self._weighted:
-                filled.update(np.unique(splits).tolist())
-                weighty.update(np.unique(splits[columns[WEIGHT] > 0]).tolist())
+            return splits, columns
 
-        for done, _ in enumerate(map_in_threads(deal, self._pieces), 1):
-            self._report(Progress("shuffling", done, len(self._pieces)))
-        if weightless := filled - weighty:
-            raise UserError(f"column {self._source.weight}: all {SPLITS[min(weightless)]} rows have the weight 0")
+        for done, (splits, columns) in enumerate(map_in_threads(deal, pieces), 1):
+            rows += np.bincount(splits, minlength=len(rows))
+            weights += np.bincount(splits, columns.get(WEIGHT), len(rows))
+            times += [columns[TIME].min(), columns[TIME].max()] if TIME in columns else []
+            self._report(Progress("shuffling", done, len(pieces)))
+        if self._settings.by_time:
+            check_filled(rows, self._settings, " to ".join(map(self._source.time_text, (min(times), max(times)))))
+        if rows[LEFT_OUT]:
+            self._report(Message(f"left out {rows[LEFT_OUT]:,} of {total:,} rows: {why_left_out(self._settings)}"))
+        for split, count, weight in zip(SPLITS, rows, weights, strict=False):
+            if count and not weight:
+                raise UserError(f"column {self._source.weight}: all {split} rows have the weight 0")
         return shuffler
-
-    def _positions(self, piece: _Piece) -> Positions:
-        """Each origin is shuffled by itself, so that ready-made splits do not change the training rows' order."""
-        positions = shuffled_positions(piece.first_row, piece.rows, self._rows[piece.origin], self._settings.seed)
-        return positions + sum(self._rows[: piece.origin])
-
-    def _splitter(self) -> Callable[[_Piece, Positions], Splits]:
-        settings, pieces = self._settings, [piece for piece in self._pieces if piece.origin == TRAIN]
-        if settings.split == "random":
-            cuts = position_cuts(self._rows[TRAIN], settings.ratios)
-            return lambda piece, positions: split_at(cuts, positions)
-        if settings.split == "time":
-            sample = [_times(piece)[self._positions(piece) < TIME_SAMPLE_ROWS] for piece in pieces]
-            cuts = time_cuts(np.concatenate(sample), settings.ratios)
-            return lambda piece, positions: split_at(cuts, _times(piece))
-        labels = [self._packing.unpack(Packed.load(piece.path))[LABEL].astype(np.uint8) for piece in pieces]
-        splits = split_by_folds(np.concatenate(labels), settings.seed)
-        return lambda piece, positions: splits[piece.first_row : piece.first_row + piece.rows]
 
     def write(self, shuffler: Shuffler) -> Schema:
         min_count = self._fitter.finish(self._folder)
-        shards: dict[str, list[Shard]] = {split: [] for split in SPLITS}
-        clicks = dict.fromkeys(SPLITS, 0)
-        buckets = map_in_threads(lambda number: self._write_bucket(shuffler, number), range(shuffler.buckets))
+        sessions, session_ids = None, None
+        if SESSION in self._counters:
+            sessions, session_ids = with_vocabulary(
+                Field(name=SESSION, kind="category"), self._counters[SESSION], 1, self._folder
+            )
+        tallies = {split: Tally() for split in SPLITS}
+        buckets = map_in_threads(partial(self._write_bucket, shuffler, session_ids), range(shuffler.buckets))
         for done, written in enumerate(buckets, 1):
-            for split, shard, shard_clicks in written:
-                shards[split].append(shard)
-                clicks[split] += shard_clicks
+            for split, tally in written.items():
+                tallies[split].include(tally)
             self._report(Progress("writing", done, shuffler.buckets))
         return Schema(
             fields=tuple(self._fitter.fields),
-            splits={n: Split(clicks=clicks[n], group_rows=GROUP_ROWS, shards=tuple(shards[n])) for n in SPLITS},
+            splits={split: tally.split(GROUP_ROWS) for split, tally in tallies.items()},
             weighted=self._weighted,
             source=self._source,
+            sessions=sessions,
+            repeat_chance=self._sample.repeat_chance(),
             prepared_with=self._settings.model_dump(mode="json") | {"min_count": min_count},
         )
 
-    def _write_bucket(self, shuffler: Shuffler, number: int) -> list[tuple[str, Shard, int]]:
-        bucket, written, clicks = shuffler.take(number), [], []
+    def _write_bucket(self, shuffler: Shuffler, session_ids: Codes | None, number: int) -> dict[str, Tally]:
+        bucket = shuffler.take(number)
 
-        def group(rows: Positions) -> Columns:
-            columns = self._packing.unpack(bucket.take(rows))
-            clicks.append(int(columns[LABEL].sum()))
-            return columns | self._fitter.final(columns)
+        def write(split: str, rows: Positions) -> Tally:
+            tally, origins = Tally(), []
 
-        for index, split in enumerate(SPLITS):
-            if len(rows := bucket.rows_of(index)):
-                groups = (group(rows[at : at + GROUP_ROWS]) for at in range(0, len(rows), GROUP_ROWS))
-                name = f"{split}/{number:05}.parquet"
-                shard = write_shard(self._folder, name, self._fitter.fields, groups, self._weighted)
-                written.append((split, shard, sum(clicks)))
-                clicks.clear()
-        return written
+            def group(start: int) -> Columns:
+                columns = self._packing.unpack(bucket.take(rows[start : start + GROUP_ROWS]))
+                if session_ids is not None:
+                    columns[SESSION] = session_ids[columns[SESSION]]
+                tally.count(columns)
+                origins.append({name: columns[name].copy() for name in self._provenance.names})  # frees the rest
+                return columns | self._fitter.final(columns)
 
+            name, groups = f"{split}/{number:05}.parquet", map(group, range(0, len(rows), GROUP_ROWS))
+            tally.shards.append(write_shard(self._folder, name, self._fitter.fields, groups, self._weighted))
+            tally.provenance.append(
+                write_columns(self._folder, provenance_name(split, number), self._provenance, origins)
+            )
+            return tally
 
-def _times(piece: _Piece) -> Floats:
-    return np.fromfile(piece.path.with_suffix(".times"))
+        return {split: write(split, rows) for index, split in enumerate(SPLITS) if len(rows := bucket.rows_of(index))}

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, NonNegativeFloat, PositiveInt, model_validator
 
-from rec_dist.core.schema import LABEL, Transform
+from rec_dist.core.schema import LABEL, SPLITS, Transform
 from rec_dist.core.settings import CommaSeparated, Seed, Settings
 
 _PUBLISHED = {"split": "folds", "seed": 2018, "dense_transform": "squared_log"}
@@ -20,6 +20,8 @@ _Names = Annotated[tuple[str, ...], CommaSeparated]
 Paths = Annotated[tuple[Path, ...], _OneOrMore, Field(exclude=True)]
 _Columns = Annotated[_Names, Field(exclude=True)]
 Text = Annotated[str | None, Field(min_length=1, exclude=True)]
+_Spelled = Annotated[str, BeforeValidator(str)]  # YAML makes dates and numbers of what it can
+_Listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else str(value).split(","))
 Ratios = Annotated[tuple[NonNegativeFloat, ...], CommaSeparated]
 
 
@@ -28,36 +30,82 @@ def check_ratios(ratios: tuple[float, ...]) -> None:
         raise ValueError("setting ratios: expected train,valid,test with a share for training, such as 8,1,1")
 
 
-class PrepareSettings(Settings):
-    split: Literal["random", "time", "folds"] = "random"
+def split_that_respects(values: dict[str, Any]) -> dict[str, Any]:
+    """The default that follows from naming times or sessions, if any."""
+    timed = any(values.get(name) not in (None, (), []) for name in ("time", "cuts", "gap"))
+    names = ["time"] * timed + ["session"] * (values.get("session") is not None)
+    return {"split": "-".join(names)} if names else {}
+
+
+class SplitSettings(Settings):
+    """What click logs and interactions have in common."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # a column may be named 7
+
+    split: str
     ratios: Ratios = (8, 1, 1)
-    valid: Paths = ()
-    test: Paths = ()
+    cuts: Annotated[tuple[_Spelled, ...], _Listed] = ()  # where the held-out splits that have a share start
+    gap: _Spelled | None = None
     seed: Seed = 0
-    min_count: PositiveInt | None = None
-    hash_buckets: Annotated[int, Field(gt=0, lt=2**31 - 1)] | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _start_from_implied(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if "cuts" in values and "ratios" in values:
+            raise ValueError("settings cuts and ratios both say where the splits start: choose one")
         return cls._implied_by(values) | values
 
     @classmethod
     def _implied_by(cls, values: dict[str, Any]) -> dict[str, Any]:
         """The defaults that follow from other settings."""
-        if values.get("valid") or values.get("test"):
-            return {"split": "random", "ratios": (1, 0, 0) if values.get("valid") else (9, 1, 0)}
         return {}
 
     @model_validator(mode="after")
-    def _check_splits(self) -> Self:
+    def _check_cuts(self) -> Self:
         check_ratios(self.ratios)
+        held_out = [name for name, share in zip(SPLITS[1:], self.ratios[1:], strict=True) if share]
+        for name in (name for name in ("cuts", "gap") if getattr(self, name)):
+            if not self.by_time:
+                raise ValueError(f"setting {name} has no effect: split={self.split} does not cut by time")
+            if not held_out:
+                raise ValueError(f"setting {name} has no effect: no held-out rows are cut from the main files")
+        if self.cuts and len(self.cuts) != len(held_out):
+            raise ValueError(f"setting cuts: expected the first time of {' and, after a comma, of '.join(held_out)}")
+        return self
+
+    @property
+    def by_time(self) -> bool:
+        return self.split in ("time", "time-session")
+
+
+class PrepareSettings(SplitSettings):
+    split: Literal["random", "time", "session", "user", "time-session", "folds"] = "random"
+    time: Text = None  # here, `row` or `day`
+    valid: Paths = ()
+    test: Paths = ()
+    min_count: PositiveInt | None = None
+    hash_buckets: Annotated[int, Field(gt=0, lt=2**31 - 1)] | None = None
+
+    @classmethod
+    def _implied_by(cls, values: dict[str, Any]) -> dict[str, Any]:
+        implied = split_that_respects(values) or ({"split": "user"} if values.get("user") is not None else {})
+        if values.get("valid") or values.get("test"):
+            cuts_test = "cuts" in values and not values.get("test")
+            return {"split": "random", "ratios": (1, 0, int(cuts_test)) if values.get("valid") else (9, 1, 0)} | implied
+        return implied
+
+    @model_validator(mode="after")
+    def _check_splits(self) -> Self:
         if (self.valid and self.ratios[1]) or (self.test and self.ratios[2]):
             raise ValueError("setting ratios: a split that comes ready-made takes a share of 0")
         if self.split == "folds" and self.ratios != (8, 1, 1):
             raise ValueError("setting ratios: ten stratified folds are always 8,1,1; add --split random")
-        if self.split == "time" and getattr(self, "time", None) is None:
-            raise ValueError("setting split=time needs a table, and its column of times named with --time")
+        if self.split in ("session", "time-session") and not getattr(self, "session", None):
+            raise ValueError(f"setting split={self.split} needs a column of sessions, named with --session")
+        if self.split == "user" and not hasattr(self, "user"):
+            raise ValueError("setting split=user needs a column of users, which this format lacks")
+        if getattr(self, "user", None) and self.split != "user":
+            raise ValueError(f"setting user has no effect with split={self.split}: for GAUC, name it with --group")
         return self
 
     @property
@@ -70,8 +118,11 @@ class PrepareSettings(Settings):
 
 
 class DenseSettings(PrepareSettings):
-    """For the formats that have numeric columns."""
+    """For the formats that have named columns, some of them numeric."""
 
+    session: Text = None
+    group: Text = None
+    user: Text = None  # what split=user keeps whole, if not the group
     dense: Literal["bucket", "vector", "raw", "drop"] = "bucket"
     dense_transform: Transform = "quantile"
     dense_position: Literal["first", "last"] = "first"
@@ -84,7 +135,8 @@ class CriteoSettings(DenseSettings):
 
     @classmethod
     def _implied_by(cls, values: dict[str, Any]) -> dict[str, Any]:
-        return _PROTOCOLS.get(str(values.get("protocol")), {}) | super()._implied_by(values)
+        implied, published = super()._implied_by(values), _PROTOCOLS.get(str(values.get("protocol")), {})
+        return published | implied if values.get("valid") or values.get("test") else implied | published
 
     @property
     def counts_held_out_rows(self) -> bool:
@@ -92,8 +144,6 @@ class CriteoSettings(DenseSettings):
 
 
 class TableSettings(DenseSettings):
-    model_config = ConfigDict(coerce_numbers_to_str=True)  # a column may be named 7
-
     label: Annotated[str, Field(exclude=True)] = LABEL
     categorical: _Columns = ()
     numeric: _Columns = ()
@@ -103,19 +153,16 @@ class TableSettings(DenseSettings):
     ignore: _Columns = ()
     share: Annotated[tuple[_Names, ...], _OneOrMore, Field(exclude=True)] = ()
     weight: Text = None
-    time: Text = None
     separator: Text = None
     date_format: Text = None
     decimal: Annotated[Literal["point", "comma"] | None, Field(exclude=True)] = None
-
-    @classmethod
-    def _implied_by(cls, values: dict[str, Any]) -> dict[str, Any]:
-        return super()._implied_by(values) | ({"split": "time"} if values.get("time") is not None else {})
 
     @model_validator(mode="after")
     def _check_columns(self) -> Self:
         if any(len(set(group)) < 2 for group in self.share):
             raise ValueError("setting share: each group needs two columns or more, such as item,history")
+        if self.by_time and self.time is None:
+            raise ValueError(f"setting split={self.split} needs a column of times, named with --time")
         return self
 
 

@@ -7,9 +7,9 @@ from numba import njit
 from numpy.typing import NDArray
 
 from rec_dist.core.errors import UserError
-from rec_dist.preparation.keys import mix
+from rec_dist.preparation.keys import Keys, mix, mixed
 
-TRAIN, VALID, TEST = range(3)
+TRAIN, VALID, TEST, LEFT_OUT = range(4)
 _FOLDS = 10
 
 Positions = NDArray[np.int64]
@@ -37,13 +37,29 @@ def time_cuts(times: NDArray[np.float64], ratios: Sequence[float], instead: str 
     distinct, counts = np.unique(times, return_counts=True)
     if len(distinct) < np.count_nonzero(ratios):
         raise UserError(f"too few different times ({len(distinct)}) to split by: pass --split {instead}")
-    rows_before = np.append(0, np.cumsum(counts))
+    return np.append(distinct, np.inf)[_cuts_between(counts, ratios)]
+
+
+def split_whole(keys: Keys, sizes: NDArray[np.integer], ratios: Sequence[float], seed: int, what: str) -> Splits:
+    """Deal sessions or users, which have these keys and so many rows, to the splits at random."""
+    present = np.flatnonzero(sizes)
+    if len(present) < np.count_nonzero(ratios):
+        raise UserError(f"too few different {what}s ({len(present)}) to split by: pass --split random")
+    order = present[np.argsort(mixed(keys[present] ^ np.random.SeedSequence(seed).generate_state(1, np.uint64)))]
+    splits = np.zeros(len(keys), np.uint8)
+    splits[order] = split_at(np.array(_cuts_between(sizes[order], ratios)), np.arange(len(order)))
+    return splits
+
+
+def _cuts_between(sizes: NDArray[np.integer], ratios: Sequence[float]) -> list[int]:
+    """At which of some runs of rows, each to stay whole, validation and test start."""
+    rows_before = np.append(0, np.cumsum(sizes))
     cuts, cut = [], 0
-    for split, target in enumerate(position_cuts(len(times), ratios)):
-        earliest, latest = cut + bool(ratios[split]), len(distinct) - np.count_nonzero(ratios[split + 1 :])
-        cut = int(np.clip(np.abs(rows_before - target).argmin(), earliest, latest))
+    for split, target in enumerate(position_cuts(rows_before[-1], ratios)):
+        earliest, latest = cut + bool(ratios[split]), len(sizes) - np.count_nonzero(ratios[split + 1 :])
+        cut = int(np.clip(np.abs(rows_before - target).argmin(), earliest, latest)) if ratios[split] else cut
         cuts.append(cut)
-    return np.append(distinct, np.inf)[cuts]
+    return cuts
 
 
 def split_by_folds(labels: NDArray[np.uint8], seed: int) -> Splits:

@@ -1,0 +1,16 @@
+"""Looks in prepared data for what would make held-out scores too good."""
+
+from pathlib import Path
+
+from rec_dist.auditing.sequences import audit_sequences
+from rec_dist.core.findings import Audit, Finding, Note
+from rec_dist.core.schema import Schema
+
+
+def audit_data(folder: Path, schema: Schema) -> Audit:
+    results = list(audit_sequences(folder, schema)) if schema.sequences else []
+    return Audit(
+        split=schema.split_name,
+        findings=tuple(result for result in results if isinstance(result, Finding)),
+        notes=tuple(result for result in results if isinstance(result, Note)),
+    )
