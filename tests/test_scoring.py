@@ -1,7 +1,6 @@
 import csv
 import json
 import shutil
-from dataclasses import asdict
 from datetime import datetime
 from functools import partial
 
@@ -40,14 +39,17 @@ def test_evaluate_equals_scikit_learn_on_the_plain_model(cli, data, tmp_path, mo
         "auc": roc_auc_score(labels, scores),
         "logloss": log_loss(labels, scores),
     }
-    assert json.loads(cli("evaluate", tmp_path, "--json")[1]) == pytest.approx(expected, abs=1e-6)
+    found = json.loads(cli("evaluate", tmp_path, "--json")[1])
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize("workers", [2, 3])
 def test_evaluate_on_several_ranks(pool, data, run, workers):
     opened = Run.open(run)
     work = partial(evaluate_split, opened, scoring_job(opened, data, workers, "cpu"), "test")
-    assert asdict(pool.run(workers, work)[0]) == pytest.approx(asdict(evaluate(run)), abs=1e-6)
+    shared, alone = pool.run(workers, work)[0], evaluate(run)
+    assert (shared.rows, shared.values) == (alone.rows, pytest.approx(alone.values, abs=1e-6))
+    assert shared.intervals == {name: pytest.approx(ends, abs=1e-6) for name, ends in alone.intervals.items()}
 
 
 def test_predict_keeps_the_input_order_and_needs_no_label(raw, run, tmp_path, monkeypatch):

@@ -22,7 +22,6 @@ from rec_dist.data.histories import Histories, load_categories
 from rec_dist.data.vocabularies import load_vocabulary
 from rec_dist.engine.network import Network
 from rec_dist.engine.runs import Run
-from rec_dist.metrics.grouped import group_aucs
 from rec_dist.serving.scoring import evaluate_split, scoring_job
 from rec_dist.tasks.samples import log_uniform_without_repeats
 
@@ -308,7 +307,7 @@ def test_raw_histories_score_as_prepared_ones_after_the_data_is_gone(pool, tmp_p
     sharded = pool.run(
         3, partial(evaluate_split, Run.open(run), scoring_job(Run.open(run), job.data, 3, "cpu"), "test")
     )
-    assert sharded[0].as_dict() == pytest.approx(metrics.as_dict(), abs=1e-6)
+    assert (sharded[0].rows, sharded[0].values) == (metrics.rows, pytest.approx(metrics.values, abs=1e-6))
     rows, items = real_rows(batches_of(job, "test", None)[1], "label", "item", GROUP), users_items(job.data)[1]
     lines = [f"{names[item]},{'|'.join(names[n] for n in items[user][:-1])}\n" for _, item, user in rows]
     (tmp_path / "rows.csv").write_text("item,history\n" + "".join(lines))
@@ -317,23 +316,6 @@ def test_raw_histories_score_as_prepared_ones_after_the_data_is_gone(pool, tmp_p
     scores = pq.read_table(tmp_path / "scores.parquet")["score"].to_numpy()
     assert metrics.auc == pytest.approx(roc_auc_score([row[0] for row in rows], scores), abs=1e-4)
     assert metrics.gauc == pytest.approx(np.mean(scores[::2] > scores[1::2]))
-
-
-def gauc_of_share(columns, cuts, ranks, report):
-    return group_aucs(*(torch.from_numpy(np.split(column, cuts)[ranks.rank]) for column in columns), ranks)
-
-
-@pytest.mark.parametrize("workers", [1, 3])
-@pytest.mark.parametrize("case", range(4))
-def test_gauc_equals_scikit_learn_by_group(pool, workers, case):
-    rng = np.random.default_rng(case)
-    labels, groups = rng.random(300) < 0.3, 3 * rng.integers(0, 40, 300) + case % 2 * rng.integers(0, 3, 300)
-    logits = np.round(rng.normal(labels), case % 3).astype(np.float32)
-    both = [rows for rows in (groups == group for group in set(groups)) if len(set(labels[rows])) == 2]
-    aucs = [roc_auc_score(labels[rows], logits[rows]) for rows in both]
-    cuts = np.sort(rng.integers(0, 300, workers - 1)) * (case > 0)
-    for found in pool.run(workers, partial(gauc_of_share, (logits, labels, groups), cuts)):
-        assert found == pytest.approx((np.average(aucs, weights=[rows.sum() for rows in both]), np.mean(aucs)))
 
 
 @pytest.fixture(scope="module", params=["comirec-sa", "comirec-dr"])

@@ -31,7 +31,9 @@ def test_the_rate_drops_without_a_gain_and_patience_runs_out():
     for step, (logloss, scheduled) in enumerate(
         [(5, True), (6, True), (4, True), (1, False), (3, True), (3, True), (9, True)]
     ):
-        schedule.history.append(Validation(step=step, metrics=BinaryMetrics(1, None, logloss), scheduled=scheduled))
+        schedule.history.append(
+            Validation(step=step, metrics=BinaryMetrics(1, {"logloss": logloss}), scheduled=scheduled)
+        )
         seen.append((round(schedule.rate_factor, 6), schedule.exhausted))
     assert seen == [(1, False), *[(0.1, False)] * 4, (0.01, False), (0.001, True)]
     assert schedule.best.step == 3

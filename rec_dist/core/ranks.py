@@ -1,11 +1,13 @@
 """A worker's place in the job, and the collectives among workers. Alone, each collective does nothing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
+from numpy.typing import NDArray
 from torch import Tensor
 
 
@@ -53,16 +55,42 @@ class Ranks:
             joined.append(torch.cat([part[:length] for part, length in zip(parts, lengths, strict=True)]))
         return joined
 
-    def in_turn(self, vector: Tensor) -> Iterator[Tensor]:
-        """Yield each rank's vector, of any length, holding one at a time."""
-        for rank, length in enumerate(self.gather(len(vector))):
-            part = vector if rank == self.rank else vector.new_empty(int(length))
-            if self.size > 1 and length:
-                dist.broadcast(part, rank)
-            yield part
+    def sum_array(self, array: NDArray[Any]) -> NDArray[Any]:
+        """The sum over ranks of an array in the host's memory."""
+        return self.sum(torch.tensor(array, device=self.device)).cpu().numpy() if self.size > 1 else array
+
+    def join_arrays(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Every rank's array, one after another."""
+        return self.concatenate(torch.tensor(array, device=self.device))[0].cpu().numpy() if self.size > 1 else array
+
+    def route(self, counts: NDArray[np.int64]) -> "Route":
+        """The way for an array's first `counts[0]` rows to rank 0, the next `counts[1]` to rank 1, and so on."""
+        everyones = self.join_arrays(counts[None])
+        return Route(self, counts.tolist(), everyones[:, self.rank].tolist())
 
     def barrier(self) -> None:
         self.sum(torch.zeros(1, device=self.device)).item()
+
+
+@dataclass(frozen=True)
+class Route:
+    ranks: Ranks
+    sent: list[int]  # rows, by rank
+    received: list[int]
+
+    @property
+    def back(self) -> "Route":
+        """The way for an answer to each row that came."""
+        return Route(self.ranks, self.received, self.sent)
+
+    def __call__(self, array: NDArray[Any]) -> NDArray[Any]:
+        """The rows for this rank, in the order of their senders."""
+        if self.ranks.size == 1:
+            return array
+        outgoing = torch.from_numpy(np.ascontiguousarray(array)).to(self.ranks.device)
+        incoming = outgoing.new_empty(sum(self.received), *array.shape[1:])
+        dist.all_to_all_single(incoming, outgoing, self.received, self.sent)
+        return incoming.cpu().numpy()
 
 
 class _Sum(torch.autograd.Function):

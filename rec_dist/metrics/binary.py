@@ -1,67 +1,158 @@
-"""AUC and logloss of binary labels, exact however the rows are divided among ranks."""
+"""Metrics of binary labels, exact however the rows are divided among ranks."""
 
-from dataclasses import asdict, dataclass
-from math import isfinite
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from math import isfinite, isnan
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.functional import pad, softplus
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.ranks import Ranks
+from rec_dist.metrics.curves import score_bins
+from rec_dist.metrics.estimates import Codes, Estimate, Floats, Interval, with_interval
+from rec_dist.metrics.origin import Origin
+from rec_dist.metrics.scores import ClickEstimates, Scores, entropy
+
+TITLES = {
+    "auc": "AUC",
+    "gauc": "GAUC",
+    "gauc_equal": "GAUC, equal weights",
+    "logloss": "logloss",
+    "normalised_entropy": "normalised entropy",
+    "calibration": "calibration",
+    "pr_auc": "PR-AUC",
+    "accuracy": "accuracy",
+}
+_UNBOUNDED = ("logloss", "calibration")
+_ROC_POINTS = 200
+
+
+class Decile(NamedTuple):
+    number: int  # from 1, the lowest scores
+    share: float  # of the weight: a tenth, but for ties
+    predicted: float
+    observed: float
 
 
 @dataclass(frozen=True)
 class BinaryMetrics:
     rows: int
-    auc: float | None  # undefined when only one class occurs
-    logloss: float
-    gauc: float | None = None  # where rows have users: each user's AUC, weighted by their rows
-    gauc_equal: float | None = None
+    values: dict[str, float | None]  # by the names in TITLES; None is undefined
+    intervals: dict[str, Interval | None] = field(default_factory=dict)
+    groups: int | None = None
+    deciles: tuple[Decile, ...] = ()
+    roc: tuple[tuple[float, float], ...] = ()  # shares of the negatives and of the positives above a score
+    slices: dict[str, list[tuple[str, "BinaryMetrics"]]] = field(default_factory=dict)  # by column; with their values
+    origin: Origin | None = None
+
+    def __getitem__(self, name: str) -> float | None:
+        return self.values[name]
+
+    @property
+    def auc(self) -> float | None:
+        return self.values.get("auc")
+
+    @property
+    def gauc(self) -> float | None:
+        return self.values.get("gauc")
+
+    @property
+    def logloss(self) -> float:
+        loss = self["logloss"]
+        return float("nan") if loss is None else loss
+
+    def text(self, name: str) -> str:
+        return with_interval(self[name], self.intervals.get(name))
 
     def __str__(self) -> str:
-        auc = "undefined (one class only)" if self.auc is None else f"{self.auc:.4f}"
-        gauc = "" if self.gauc is None else f", GAUC {self.gauc:.4f} ({self.gauc_equal:.4f} with equal weights)"
-        return f"AUC {auc}{gauc}, logloss {self.logloss:.4f} on {self.rows:,} rows"
+        figures = [f"{TITLES[name]} {self.text(name)}" for name in ("auc", "gauc", "logloss") if name in self.values]
+        note = " of one class only" if self.auc is None else ""
+        return f"{', '.join(figures)} on {self.rows:,} rows{note}"
 
     def cost(self, monitor: str) -> float:
         return -self.auc if monitor == "auc" and self.auc is not None and isfinite(self.logloss) else self.logloss
 
     def as_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if value is not None or name == "auc"}
+        slices = {
+            column: [{"value": value} | metrics.as_dict() for value, metrics in parts]
+            for column, parts in self.slices.items()
+        }
+        optional = {"groups": self.groups, "deciles": [part._asdict() for part in self.deciles], "slices": slices}
+        present = {name: value for name, value in optional.items() if value}
+        origin = self.origin.as_dict() if self.origin else {}
+        return {**origin, "rows": self.rows, **self.values, "intervals": self.intervals, **present}
 
     def details(self) -> list[str]:
         return []
 
 
-def binary_metrics(logits: Tensor, labels: Tensor, ranks: Ranks, weights: Tensor | None = None) -> BinaryMetrics:
-    """Metrics over the rows of all ranks. Each rank passes its own, which may be none."""
-    positives, click_weights = _sorted(logits, weights, labels == 1)
-    negatives, other_weights = _sorted(logits, weights, labels == 0)
-    loss = (softplus(-positives.double(), threshold=40) * click_weights).sum()
-    loss += (softplus(negatives.double(), threshold=40) * other_weights).sum()
-    # A positive wins the weight of each negative below it, and half that of each tie.
-    wins = torch.zeros_like(loss)
-    weights_below = pad(other_weights.cumsum(0), (1, 0))
-    for some_negatives, below in zip(ranks.in_turn(negatives), ranks.in_turn(weights_below), strict=True):
-        for right in (False, True):
-            wins += (below[torch.searchsorted(some_negatives, positives, right=right)] * click_weights).sum() / 2
-    sums = torch.stack([loss.new_tensor(len(logits)), click_weights.sum(), other_weights.sum(), wins, loss])
-    rows, clicks, others, all_wins, all_loss = ranks.sum(sums).tolist()
-    if not rows:
+def headline_metrics(scores: Scores, ranks: Ranks) -> BinaryMetrics:
+    """AUC, logloss and any GAUC: all that validation needs."""
+    estimates = ClickEstimates.of(scores, ranks)
+    return _summaries(estimates, estimates.headline())[0]
+
+
+def all_metrics(scores: Scores, ranks: Ranks, click_rate: float) -> BinaryMetrics:
+    """`click_rate` is that of the training rows, whose entropy normalises the logloss."""
+    estimates = ClickEstimates.of(scores, ranks)
+    [metrics], [bins] = _full_summaries(estimates, click_rate, _ROC_POINTS)
+    if metrics.auc is None:
+        return metrics
+    above = np.cumsum(bins[bins.any(1), :2][::-1], axis=0)
+    return replace(metrics, roc=((0.0, 0.0), *map(tuple, (above / above[-1]).tolist())))
+
+
+def sliced_metrics(scores: Scores, slices: Codes, ranks: Ranks, click_rate: float) -> dict[int, BinaryMetrics]:
+    """The metrics of each number that occurs in `slices`, those with most rows first."""
+    count = 1 + int(max(ranks.gather(slices.max(initial=0))))
+    rows = ranks.sum_array(np.bincount(slices, minlength=count))
+    present = np.argsort(-rows, kind="stable")[: np.count_nonzero(rows)]
+    places = np.zeros(count, np.int32)
+    places[present] = np.arange(len(present))
+    estimates = ClickEstimates.of(scores, ranks, places[slices], len(present))
+    return dict(zip(present.tolist(), _full_summaries(estimates, click_rate, 10)[0], strict=True))
+
+
+def _full_summaries(estimates: ClickEstimates, click_rate: float, bins: int) -> tuple[list[BinaryMetrics], Floats]:
+    summaries = _summaries(estimates, chain(estimates.headline(), estimates.further()), entropy(click_rate))
+    binned = score_bins(estimates.sweep, bins)
+    tenths = binned.reshape(len(binned), 10, -1, 3).sum(2).tolist()
+    return [replace(metrics, deciles=_deciles(own)) for metrics, own in zip(summaries, tenths, strict=True)], binned
+
+
+def _summaries(
+    estimates: ClickEstimates, named: Iterable[tuple[str, Estimate]], base_entropy: float | None = None
+) -> list[BinaryMetrics]:
+    sample = estimates.sample
+    rows = sample.sums().astype(int).tolist()
+    if not any(rows):
         raise UserError("all the rows to evaluate have weight 0")
-    return BinaryMetrics(
-        int(rows), all_wins / (clicks * others) if clicks and others else None, all_loss / (clicks + others)
+    values, intervals = {}, {}
+    for name, estimate in named:
+        values[name], intervals[name] = estimate.values, estimate.intervals(share=name not in _UNBOUNDED)
+        if name == "logloss" and base_entropy is not None:
+            scale = 1 / base_entropy if base_entropy else np.nan
+            scaled = replace(estimate, values=estimate.values * scale, influence=estimate.influence * scale)
+            values["normalised_entropy"], intervals["normalised_entropy"] = scaled.values, scaled.intervals(share=False)
+    groups = [None] * len(rows) if sample.groups is None else sample.clusters[0].sums().astype(int).tolist()
+    defined = {name: [None if isnan(x) else x for x in values[name].tolist()] for name in TITLES if name in values}
+    return [
+        BinaryMetrics(
+            rows[at],
+            {name: column[at] for name, column in defined.items()},
+            {name: intervals[name][at] for name in defined},
+            groups[at],
+        )
+        for at in range(len(rows))
+    ]
+
+
+def _deciles(tenths: list[list[float]]) -> tuple[Decile, ...]:
+    total = sum(others + clicks for others, clicks, _ in tenths)
+    return tuple(
+        Decile(number, weight / total, predicted / weight, clicks / weight)
+        for number, (others, clicks, predicted) in enumerate(tenths, 1)
+        if (weight := others + clicks)
     )
-
-
-def _sorted(logits: Tensor, weights: Tensor | None, chosen: Tensor) -> tuple[Tensor, Tensor]:
-    scores = logits[chosen]
-    if weights is not None:
-        scores, order = scores.sort()
-        return scores, weights[chosen][order].double()
-    # NumPy's vectorised sort is many times faster than torch's on a CPU.
-    scores = torch.from_numpy(np.sort(scores.numpy())) if scores.is_cpu else scores.sort().values
-    return scores, scores.new_ones(1, dtype=torch.float64).expand(len(scores))

@@ -1,9 +1,7 @@
 """Click-through rate: one logit per row, trained on logloss."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +12,8 @@ from rec_dist.data.reader import Reader
 from rec_dist.data.shards import Columns
 from rec_dist.embeddings.base import Embeddings, Tables
 from rec_dist.layers.pooling import sum_lists
-from rec_dist.metrics.binary import BinaryMetrics, binary_metrics
-from rec_dist.metrics.grouped import group_aucs
+from rec_dist.metrics.binary import BinaryMetrics, headline_metrics
+from rec_dist.metrics.scores import Scores
 from rec_dist.tasks.base import LossTerm, Problem, Samples, Task
 from rec_dist.tasks.batching import Batcher
 from rec_dist.transforms import transform_for
@@ -76,24 +74,12 @@ class CtrTask(Task[Batch]):
         return terms
 
     def evaluate(self, batches: Iterable[tuple[Batch, Rows]], embeddings: Embeddings) -> BinaryMetrics:
-        ranks, kept = self.problem.ranks, defaultdict(list)
+        schema, ranks, parts = self.problem.schema, self.problem.ranks, []
         for batch, rows in batches:
-            weights = batch.weights if self.problem.schema.weighted else None
-            parts = {
-                "logits": self(batch, rows),
-                "labels": batch.labels.bool(),
-                "weights": weights,
-                "groups": batch.groups,
-            }
-            for name, part in parts.items():
-                if part is not None:
-                    kept[name].append(part[batch.weights > 0])
-        whole = {name: torch.cat(parts) for name, parts in kept.items()}
-        metrics = binary_metrics(whole["logits"], whole["labels"], ranks, whole.get("weights"))
-        if "groups" not in whole:
-            return metrics
-        gauc, gauc_equal = group_aucs(whole["logits"], whole["labels"], whole["groups"], ranks)
-        return replace(metrics, gauc=gauc, gauc_equal=gauc_equal)
+            columns = self(batch, rows), batch.labels.bool(), batch.weights if schema.weighted else None, batch.groups
+            real = (batch.weights > 0).cpu().numpy()
+            parts.append([None if column is None else column.cpu().numpy()[real] for column in columns])
+        return headline_metrics(Scores.joined(parts), ranks)
 
     def bias_and_raw(self, batch: Batch) -> Tensor:
         linear = torch.zeros_like(batch.labels) if self.bias is None else self.bias.expand(len(batch.labels))
