@@ -134,6 +134,11 @@ def test_lines_keep_their_order_however_they_are_spaced(tmp_path):
         rec_dist.prepare("sequences", raw, tmp_path / "timed", protocol="din", split="time")
 
 
+def without_times(data):
+    """ComiRec's files have only positions."""
+    return {path: stored for path, stored in content(data).items() if path.name != "events.parquet"}
+
+
 def test_comirec_files_are_written_as_released_and_read_back(tmp_path):
     meta = write(tmp_path / "meta.json", (repr({"asin": i, "categories": [[f"a, {i[-1]}"]]}) for i in ITEMS[1:]))
     data, settings = tmp_path / "data", {"protocol": "comirec", "meta": meta, "text_files": "book"}
@@ -145,8 +150,9 @@ def test_comirec_files_are_written_as_released_and_read_back(tmp_path):
         lines = [f"{user},{ids[item]},{at}" for user, parts in users for at, item in enumerate(parts[index])]
         assert (data / f"comirec/book_{split}.txt").read_text().splitlines() == lines
     second = rec_dist.prepare("comirec", data / "comirec", tmp_path / "again")
-    assert content(tmp_path / "again") == content(data)
-    assert (second.fields, second.splits, second.sequences) == (first.fields, first.splits, first.sequences)
+    assert content(tmp_path / "again") == without_times(data)
+    assert (second.fields, second.sequences) == (first.fields, first.sequences.model_copy(update={"events": None}))
+    assert second.splits == {name: split.model_copy(update={"period": None}) for name, split in first.splits.items()}
 
 
 RELEASE = {"train": ["0,9,1", "3,2,0", "0,4,0", "0,4,2"], "valid": ["1,2,0", "1,9,1"], "test": ["2,1,0", "2,2,0"]}
@@ -162,7 +168,7 @@ def release(folder, **parts):
 def test_comirec_files_without_categories_are_read_back(tmp_path):
     rec_dist.prepare("amazon", reviews(tmp_path), tmp_path / "data", protocol="comirec", text_files="book")
     rec_dist.prepare("comirec", tmp_path / "data/comirec", tmp_path / "again")
-    assert content(tmp_path / "again") == content(tmp_path / "data")
+    assert content(tmp_path / "again") == without_times(tmp_path / "data")
 
 
 def test_comirec_files_without_maps_keep_their_numbers(tmp_path):

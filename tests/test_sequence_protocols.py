@@ -104,7 +104,7 @@ def test_every_table_format_gives_the_same_histories(prepare, name, as_dates):
 @pytest.mark.parametrize("name", ["log.csv", "log.jsonl", "log.parquet"])
 def test_large_ids_stay_apart(prepare, name):
     rows = [{"who": 2**53 + n % 2, "what": 2**60 + n, "when": -n} for n in range(10)]
-    _, data = prepare(rows, name, protocol="din", user="who", item="what", time="when")
+    _, data = prepare(rows, name, protocol="din", user="who", item="what", time="when", split="last")
     assert stored_items(data) == {str(2**53 + u): [str(2**60 + n) for n in range(8 + u, -1, -2)] for u in (0, 1)}
 
 
@@ -141,7 +141,7 @@ def test_rows_to_score_get_the_ids_of_preparing(prepare, tmp_path, name):
         (LOG, {"protocol": "comirec", "split": "time", "seed": 1}, "seed has no effect"),
         (LOG, {"protocol": "din", "text_files": "book"}, "needs split=user"),
         (LOG, {"protocol": "din", "category": "kind"}, "--items"),
-        (LOG, {"protocol": "din", "test": "test.csv"}, "no --valid or --test"),
+        (LOG, {"protocol": "din", "test": "test.csv", "split": "last"}, "no --valid or --test"),
         (LOG, {"protocol": "din", "user": "item_id"}, "must be different columns"),
         (LOG, {"protocol": "din", "separator": "B"}, "holds 'B'"),
         (LOG, {"protocol": "comirec", "min_count": 1000}, "lower --min-count"),

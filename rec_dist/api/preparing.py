@@ -26,7 +26,8 @@ def prepare(
     """Turn raw files, folders or globs into the prepared folder `out`.
 
     `kind` is table, criteo, avazu, libffm or libsvm for a click log, and amazon, interactions, sequences or comirec
-    for users' histories. Keyword `settings` override those in the YAML file `config`.
+    for users' histories. kgat adds a knowledge graph to those. Keyword `settings` override those in the YAML file
+    `config`.
     """
     from rec_dist.auditing import audit_data
     from rec_dist.core.settings import read_config

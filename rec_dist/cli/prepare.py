@@ -12,18 +12,26 @@ from rec_dist.cli.display import print_result, show_progress
 from rec_dist.cli.options import Config, Json, Overwrite, Set, settings_of
 
 if TYPE_CHECKING:
-    from rec_dist.core.schema import Schema
+    from rec_dist.core.schema import Field, Schema
 
 _NOT_SETTINGS = {"kind", "files", "out", "config", "assignments", "overwrite", "as_json"}
 _ROLES = {"categorical", "numeric", "multi", "history", "dates", "ignore"}
 _FORMATS = (
     "Click logs: table (CSV, TSV, JSON lines, Parquet), criteo, avazu, libffm or libsvm. "
-    "Users' histories: amazon, interactions (a table), sequences (lines of: user item item ...) or comirec."
+    "Users' histories: amazon, interactions (a table), sequences (lines of: user item item ...) or comirec. "
+    "With a knowledge graph: kgat (a folder of its text files, or a table of interactions with --triples)."
 )
-_SPLITS = "Click logs: random, time (default with --time) or folds. Histories: last, no-valid, user or time."
+_SPLITS = (
+    "random, time, session, time-session or user; for click logs also folds, and for histories last or no-valid. "
+    "Default: the one that respects --time and --session, or else the protocol's, or else random."
+)
+_TIME = "Dates or numbers, to train on the past and test on the future. Criteo, libffm and libsvm: row or day."
+_USER = "Default: the one with a usual name, such as user_id. Click logs: what --split user keeps whole."
+_CUTS = "Where validation and test start, in place of --ratios: 2024-05-01,2024-05-08."
 _MIN_COUNT = "Rarer values share one id (default: 2 to 10). Histories drop rarer items and users (comirec: 5)."
 
 _behaviour = partial(Option, metavar="COL", rich_help_panel="Users' histories")
+_graph = partial(Option, metavar="FILE", rich_help_panel="Knowledge graphs")
 _column = partial(Option, metavar="COL", rich_help_panel="Columns of a table (others are inferred and printed)")
 _columns = partial(_column, metavar="A,B")
 _splitting = partial(Option, rich_help_panel="Splitting")
@@ -44,17 +52,23 @@ def prepare(
     ignore: Annotated[list[str] | None, _columns(help="Columns to leave out; '*' for all that have no role.")] = None,
     share: Annotated[list[str] | None, _columns(help="Columns with one vocabulary and table. Repeatable.")] = None,
     weight: Annotated[str | None, _column(help="Each row's weight in the loss and the metrics.")] = None,
-    time: Annotated[str | None, _column(help="Dates or numbers, to train on the past and test on the future.")] = None,
+    time: Annotated[str | None, _column(help=_TIME)] = None,
+    session: Annotated[str | None, _column(help="Each session's rows stay in one split.")] = None,
+    group: Annotated[str | None, _column(help="Users, or whatever else GAUC and intervals go by.")] = None,
     separator: Annotated[str | None, _column(metavar="TEXT", help="What parts the ids of a list in text.")] = None,
     date_format: Annotated[str | None, _column(metavar="TEXT", help="Such as '%d/%m/%Y %H:%M', or s or ms.")] = None,
-    user: Annotated[str | None, _behaviour(help="Default: the one with a usual name, such as user_id.")] = None,
+    user: Annotated[str | None, _behaviour(help=_USER)] = None,
     item: Annotated[str | None, _behaviour(help="Default: the one with a usual name, such as item_id.")] = None,
     items: Annotated[list[Path] | None, _behaviour(metavar="FILE", help="A table of items and categories.")] = None,
     category: Annotated[str | None, _behaviour(help="The column of --items that holds the category.")] = None,
     meta: Annotated[list[Path] | None, _behaviour(metavar="FILE", help="Amazon's metadata, for categories.")] = None,
     text_files: Annotated[str | None, _behaviour(metavar="NAME", help="Also write ComiRec's NAME_*.txt.")] = None,
+    triples: Annotated[list[Path] | None, _graph(help="A table of head, relation and tail.")] = None,
+    links: Annotated[list[Path] | None, _graph(help="A table of item and entity. Default: the same id.")] = None,
     split: Annotated[str | None, _splitting(help=_SPLITS)] = None,
     ratios: Annotated[str | None, _splitting(help="Shares of train, valid and test. Default: 8,1,1.")] = None,
+    cuts: Annotated[str | None, _splitting(metavar="TIME,TIME", help=_CUTS)] = None,
+    gap: Annotated[str | None, _splitting(help="Leave out this long before each cut: 30m, 12h, 2d.")] = None,
     valid: Annotated[list[Path] | None, _splitting(help="Ready-made validation rows. Repeatable.")] = None,
     test: Annotated[list[Path] | None, _splitting(help="Ready-made test rows. Repeatable.")] = None,
     seed: Annotated[int | None, _splitting(help="Seeds the shuffle and the split. Default: 0.")] = None,
@@ -68,6 +82,8 @@ def prepare(
     as_json: Json = False,
 ) -> None:
     """Turn raw files into Parquet shards, vocabularies and a schema."""
+    from rec_dist.core.findings import Audit
+
     flags = {name: value for name, value in context.params.items() if value not in (None, (), [])}
     settings = {name: ",".join(flags[name]) if name in _ROLES else flags[name] for name in flags.keys() - _NOT_SETTINGS}
     settings |= settings_of(api.prepare, assignments)
@@ -77,8 +93,10 @@ def prepare(
     rows = sum(splits.values())
     values, lines = _sequence_summary(schema, out) if schema.sequences else _field_summary(schema, rows)
     shares = ", ".join(f"{count:,} {name}" for name, count in splits.items())
-    heading = f"{out}: {rows:,} {'samples' if schema.sequences else 'rows'} ({shares})"
-    print_result(as_json, {"rows": rows, "splits": splits, **values}, heading, *lines)
+    heading = f"{out}: {rows:,} {'samples' if schema.sequences else 'rows'} ({shares}), split {schema.split_name}"
+    findings = Audit.load(out).model_dump()["findings"]
+    whole = {"rows": rows, "splits": splits, "split": schema.split_name, "findings": findings}
+    print_result(as_json, whole | values, heading, *lines)
 
 
 def _field_summary(schema: "Schema", rows: int) -> tuple[dict[str, Any], list[str]]:
@@ -97,10 +115,11 @@ def _sequence_summary(schema: "Schema", out: Path) -> tuple[dict[str, Any], list
     from rec_dist.data.histories import Histories
 
     assert schema.sequences
-    assert schema.prepared_with
-    fields = {"users": schema.sequences.user, "items": schema.fields[0], "categories": schema.sequences.category}
+    sequences, graph, protocol = schema.sequences, schema.graph, schema.sequences.protocol
+    fields: dict[str, Field | None] = {"users": sequences.user, "items": schema.fields[0]}
+    fields |= {"entities": graph.entity, "relations": graph.relation} if graph else {"categories": sequences.category}
     counts = {name: field.size - 2 if field else 0 for name, field in fields.items()}
     counts["interactions"] = len(Histories.load(out, schema).items)
-    rules = {"protocol": schema.sequences.protocol, "split": schema.prepared_with.get("split", schema.sequences.split)}
+    counts |= {"nodes": graph.degrees.rows, "edges": graph.edge_count} if graph else {}
     listed = ", ".join(f"{count:,} {name}" for name, count in counts.items())
-    return counts | rules, [f"{listed}; protocol {rules['protocol']}, split {rules['split']}"]
+    return counts | {"protocol": protocol}, [f"{listed}; protocol {protocol}"]

@@ -139,6 +139,7 @@ class Sequences(Record):
     items: Shard
     events: Shard | None = None  # each interaction's time and session, which only the audit reads
     session: Field | None = None
+    left_out: int = 0  # held-out interactions that were dropped, as training has too few of their user or item
 
 
 class KnowledgeGraph(Record):

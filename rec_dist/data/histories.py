@@ -39,6 +39,17 @@ class Histories:
     def lengths(self) -> Ints:
         return np.diff(self.starts)
 
+    @property
+    def owners(self) -> NDArray[np.int32]:
+        """For each of `items`, its user's index from 0."""
+        return np.repeat(np.arange(len(self.lengths), dtype=np.int32), self.lengths)
+
+    @property
+    def parts(self) -> NDArray[np.uint8]:
+        """For each of `items`, the index of its split."""
+        sizes = np.stack([self.valid_from, self.test_from - self.valid_from, self.lengths - self.test_from], axis=1)
+        return np.repeat(np.tile(np.arange(len(SPLITS), dtype=np.uint8), len(sizes)), sizes.ravel())
+
     def targets(self, split: str, protocol: str, by_user: bool) -> tuple[Ints, Ints]:
         """For each user, the first position to predict in `split`, and how many there are."""
         cuts: list[NDArray[np.integer]] = [np.zeros_like(self.lengths), self.valid_from, self.test_from, self.lengths]

@@ -3,17 +3,17 @@
 import numpy as np
 
 from rec_dist.core.errors import UserError
-from rec_dist.data.entries import runs
 from rec_dist.data.graphs import UNSEEN_NODE, Graph
 from rec_dist.data.histories import Histories, Ints
 from rec_dist.preparation.graphs.knowledge import Knowledge
 from rec_dist.preparation.keys import Codes
+from rec_dist.preparation.splits import TRAIN
 
 
 def build_graph(knowledge: Knowledge, histories: Histories, item_entities: Codes) -> Graph:
     """`item_entities` has each item id's entity id, or 0."""
-    items = histories.items[runs(histories.starts[:-1], histories.valid_from)]
-    users = np.repeat(np.arange(1, len(histories.starts)), histories.valid_from)
+    training = histories.parts == TRAIN
+    users, items = histories.owners[training] + 1, histories.items[training]
     item_nodes, user_nodes = item_entities.copy(), np.full(len(histories.starts) + 1, UNSEEN_NODE, np.int32)
     count = 1 + len(knowledge.entity_names.values)
     for nodes, trained in ((item_nodes, items), (user_nodes, users)):

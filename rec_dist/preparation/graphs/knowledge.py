@@ -5,15 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from rec_dist.core.progress import Report
+from rec_dist.core.progress import Message, Report
 from rec_dist.preparation.counting import ValueCounter
 from rec_dist.preparation.encoding import Vocabulary
 from rec_dist.preparation.files import RawFiles
-from rec_dist.preparation.keys import Codes, keys_of
+from rec_dist.preparation.graphs.numbering import ordered_vocabulary
+from rec_dist.preparation.keys import Codes
 from rec_dist.preparation.sequences.log import AnyBlock, parse_blocks
+
+_MANY_RELATIONS = 100
 
 
 class Knowledge(NamedTuple):
@@ -24,6 +25,7 @@ class Knowledge(NamedTuple):
     tails: Codes
     entity_names: Vocabulary
     relation_names: Vocabulary
+    name: str  # of its file, for messages
 
 
 def read_knowledge(
@@ -37,20 +39,8 @@ def read_knowledge(
 
     parts = parse_blocks("triples", files, blocks, coded, report)
     heads, relations, tails = map(np.concatenate, zip(*parts, strict=True))
-    (entity_names, entity_ids), (relation_names, relation_ids) = (in_order(*coded_values(c)) for c in (entities, kinds))
-    return Knowledge(entity_ids[heads], relation_ids[relations], entity_ids[tails], entity_names, relation_names)
-
-
-def coded_values(counter: ValueCounter) -> tuple[pa.Array, Codes]:
-    """All its values, and the place among them of each code, counted from 1."""
-    counter.count(np.zeros(0, np.int32))
-    vocabulary, ids = counter.choose(0)
-    return vocabulary.values, ids
-
-
-def in_order(values: pa.Array, places: Codes, groups: NDArray[np.uint8] | None = None) -> tuple[Vocabulary, Codes]:
-    """The values by group and then by raw id, numbers in their own order, and the id of each of `places`."""
-    keys = {"length": pc.binary_length(values), "text": values}
-    keys = keys if groups is None else {"group": groups} | keys
-    vocabulary = Vocabulary(values.take(pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys])))
-    return vocabulary, np.append(np.int32(0), vocabulary.ids(keys_of(values)))[places]
+    (entity_names, entity_ids), (relation_names, relation_ids) = map(ordered_vocabulary, (entities, kinds))
+    name = str(files.named[0][0])
+    if (count := len(relation_names.values)) > max(_MANY_RELATIONS, int(np.count_nonzero(np.bincount(tails)))):
+        report(Message(f"warning: {name} has more relations ({count:,}) than tails: is it head, relation, tail?"))
+    return Knowledge(entity_ids[heads], relation_ids[relations], entity_ids[tails], entity_names, relation_names, name)

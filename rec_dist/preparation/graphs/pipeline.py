@@ -3,37 +3,37 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
-from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Report
 from rec_dist.core.schema import Schema
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.graphs import text_files
 from rec_dist.preparation.graphs.building import build_graph
 from rec_dist.preparation.graphs.interactions import split_interactions
+from rec_dist.preparation.graphs.knowledge import read_knowledge
+from rec_dist.preparation.graphs.links import link_items
 from rec_dist.preparation.graphs.settings import GraphSettings
-from rec_dist.preparation.keys import keys_of
 from rec_dist.preparation.sequences.categories import no_categories
+from rec_dist.preparation.sequences.columns import LooseTable
 from rec_dist.preparation.sequences.log import joined
 from rec_dist.preparation.sequences.storing import store_behaviour, store_field
-from rec_dist.preparation.splits import VALID
+from rec_dist.preparation.sequences.tables import read_interactions
+from rec_dist.preparation.splits import TRAIN, VALID
 
 
 def prepare_graph(inputs: Sequence[RawFiles], folder: Path, settings: GraphSettings, report: Report) -> Schema:
+    *parts, triples, links = inputs
     if settings.triples:
-        raise UserError("only a folder of KGAT's text files is read")
-    parts, triples = text_files.find_text_files(inputs[0])
-    if parts[VALID].named:
-        settings = settings.model_copy(update={"ratios": (1.0, 0.0, 0.0)})
-    log = text_files.read_lists(joined(parts), report)
-    behaviour = split_interactions(log, log.origins(parts), settings)
-    knowledge = text_files.read_triples(triples, report)
-    entities = knowledge.entity_names
-    item_entities = np.pad(entities.ids(keys_of(behaviour.items.values)) % (entities.size - 1), 1)
-    rules = {"protocol": "kgat", "split": settings.split, "seed": settings.seed}
-    schema = store_behaviour(folder, behaviour, no_categories(len(behaviour.items.values)), settings, **rules)
-    entity = store_field(folder, "entity", entities.values)
+        log = read_interactions(joined(parts), settings, report, LooseTable)
+        table = LooseTable(triples, dict.fromkeys(("head", "relation", "tail")), report)
+        knowledge = read_knowledge(triples, table.blocks(), table.ids, report)
+    else:
+        parts, triples = text_files.find_text_files(parts[TRAIN])
+        settings = settings.with_valid_file(parts[VALID].paths[0]) if parts[VALID].named else settings
+        log, knowledge = text_files.read_lists(parts, report), text_files.read_triples(triples, report)
+    behaviour = split_interactions(log, log.origins(parts), settings, report)
+    item_entities = link_items(behaviour.items, knowledge, links, settings, report)
+    schema = store_behaviour(folder, behaviour, no_categories(len(behaviour.items.values)), settings)
+    entity = store_field(folder, "entity", knowledge.entity_names.values)
     relation = store_field(folder, "relation", knowledge.relation_names.values)
     graph = build_graph(knowledge, behaviour.histories, item_entities)
     return schema.model_copy(update={"graph": graph.save(folder, entity, relation)})

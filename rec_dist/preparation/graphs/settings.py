@@ -1,41 +1,60 @@
 """What can be set for a knowledge graph and its interactions."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
-from rec_dist.core.settings import Seed
+from rec_dist.core.errors import UserError
 from rec_dist.preparation.sequences.settings import ColumnSettings
-from rec_dist.preparation.settings import Paths, Ratios, check_ratios
+from rec_dist.preparation.settings import Paths, Ratios, split_that_respects
 
-_FOR_TABLES = ("links", "user", "item", "time", "date_format", "decimal")
+_FOR_TEXT_FILES = {"protocol", "ratios", "seed", "separator"}
 
 
 class GraphSettings(ColumnSettings):
     """Without `triples`, the input is a folder of KGAT's text files."""
 
+    untimed_split: ClassVar[str] = "random"
+
     protocol: Literal["kgat"] = "kgat"
-    split: Literal["given", "random", "time"]
-    ratios: Ratios
-    seed: Seed = 0
+    split: Literal["random", "time", "session", "time-session"] = "random"
+    ratios: Ratios = (9, 1, 0)
     triples: Paths = ()
     links: Paths = ()
 
-    @model_validator(mode="before")
     @classmethod
-    def _start_from_input(cls, values: dict[str, Any]) -> dict[str, Any]:
-        if not values.get("triples"):
-            return {"split": "given", "ratios": (9, 1, 0)} | values
-        return {"split": "time" if values.get("time") else "random", "ratios": (72, 8, 20)} | values
+    def _implied_by(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if values.get("split") == "user":
+            raise ValueError("setting split=user does not suit kgat: a user without training items has no node")
+        if values.get("triples"):
+            return {"ratios": (72, 8, 20)} | split_that_respects(values) | super()._implied_by(values)
+        if idle := sorted(values.keys() - _FOR_TEXT_FILES):
+            raise ValueError(f"setting {idle[0]} is for a table and its --triples: KGAT's text files come split")
+        return {}
 
     @model_validator(mode="after")
     def _check_effects(self) -> Self:
-        check_ratios(self.ratios)
-        if not self.triples and (idle := [name for name in _FOR_TABLES if name in self.model_fields_set]):
-            raise ValueError(f"setting {idle[0]} is for a table of interactions, which needs --triples")
+        if not self.triples and self.ratios[2]:
+            raise ValueError("setting ratios: test.txt is the test split, so expected a last share of 0, as in 9,1,0")
+        for name in ("date_format", "decimal"):
+            if getattr(self, name) and "time" not in self.columns:
+                raise ValueError(f"setting {name} has no effect: no column of times is named with --time")
         return self
+
+    def with_valid_file(self, path: Path) -> Self:
+        if self.ratios[1] and (idle := sorted(self.model_fields_set & {"ratios", "seed"})):
+            raise UserError(f"setting {idle[0]} has no effect: {path} is the validation split")
+        return self.model_copy(update={"ratios": (1.0, 0.0, 0.0)})
+
+    @property
+    def is_ready_made(self) -> bool:
+        return super().is_ready_made or not self.triples
+
+    @property
+    def columns(self) -> dict[str, str | None]:
+        return {role: name for role, name in super().columns.items() if role != "time" or name or self.by_time}
 
     @property
     def other_inputs(self) -> tuple[tuple[Path, ...], ...]:
-        return self.triples, self.links
+        return self.valid, self.test, self.triples, self.links

@@ -12,8 +12,9 @@ from rec_dist.preparation.cells import as_tokens, cast
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.graphs.knowledge import Knowledge, read_knowledge
 from rec_dist.preparation.sequences.lines import listed_interactions
-from rec_dist.preparation.sequences.log import Log
+from rec_dist.preparation.sequences.log import Log, joined
 from rec_dist.preparation.sequences.words import WordLines
+from rec_dist.preparation.splits import TRAIN
 from rec_dist.preparation.text import read_text
 
 _TRIPLES = "kg_final"
@@ -32,8 +33,12 @@ def find_text_files(files: RawFiles) -> tuple[list[RawFiles], RawFiles]:
     return [found[split] for split in SPLITS], found[_TRIPLES]
 
 
-def read_lists(files: RawFiles, report: Report) -> Log:
-    return Log(files, files.blocks(_lines), lambda block: listed_interactions(block.convert_words(_as_ids)), report)
+def read_lists(parts: list[RawFiles], report: Report) -> Log:
+    files = joined(parts)
+    log = Log(files, files.blocks(_lines), lambda block: listed_interactions(block.convert_words(_as_ids)), report)
+    if TRAIN not in log.origins(parts)[:1]:
+        raise UserError(f"{files.paths[0]}, line 1, column 2: expected a user and then items, but no line has an item")
+    return log
 
 
 def read_triples(files: RawFiles, report: Report) -> Knowledge:

@@ -11,25 +11,29 @@ import pyarrow.compute as pc
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Report
-from rec_dist.preparation.blocks import Block, Cells
+from rec_dist.core.schema import Source
+from rec_dist.preparation.blocks import Block
 from rec_dist.preparation.cells import as_present_tokens, as_tokens
-from rec_dist.preparation.dates import NUMERIC_TIME, as_row_times
+from rec_dist.preparation.dates import EPOCH_UNITS, NUMERIC_TIME
 from rec_dist.preparation.delimited import read_delimited
 from rec_dist.preparation.encoding import Vocabulary
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.keys import keys_of
 from rec_dist.preparation.sequences.categories import Categories, match_categories
+from rec_dist.preparation.sequences.columns import has_usual_name
 from rec_dist.preparation.sequences.log import Interactions, Log
-from rec_dist.preparation.sequences.records import RecordBlock, as_plain_values, convert_values
+from rec_dist.preparation.sequences.records import PlainRecordBlock, RecordBlock, as_plain_values, convert_values
 from rec_dist.preparation.sequences.settings import AmazonSettings
-from rec_dist.preparation.sequences.tables import has_usual_name, read_item_table
+from rec_dist.preparation.sequences.tables import interactions_of, read_item_table
 from rec_dist.preparation.text import read_text
 
+_ROLES = ("user", "item", "time")
 _REVIEW_KEYS = (["user_id", "parent_asin", "timestamp"], ["reviewerID", "asin", "unixReviewTime"])
 _META_KEYS = (["parent_asin", "categories"], ["asin", "categories", "category"])
 _RATINGS = ("1", "2", "3", "4")
 _ASIN = r"^(B[0-9A-Z]{9}|\d{9}[\dX])$"
 _FIRST_MILLISECONDS = 1e11  # in seconds, the year 5138; in milliseconds, 1973
+_MICROSECONDS = EPOCH_UNITS["s"], EPOCH_UNITS["ms"]
 
 
 def read_reviews(files: RawFiles, settings: AmazonSettings, report: Report) -> Log:
@@ -37,16 +41,13 @@ def read_reviews(files: RawFiles, settings: AmazonSettings, report: Report) -> L
     columns = {path: _review_columns(path) for path in files.paths}
 
     def blocks(path: Path) -> Iterator[Block]:
-        return _records(path, columns[path]) if _holds_records(path) else _ratings(path)
+        return _records(path, columns[path], PlainRecordBlock) if _holds_records(path) else _ratings(path)
 
     def parse(block: Block) -> Interactions:
-        user, item, time = columns[block.path]
-        cells = _values(block, columns[block.path])
-        times = block.convert(cells, time, as_row_times, NUMERIC_TIME, ".")
-        users, items = (block.convert(cells, name, as_present_tokens) for name in (user, item))
-        return Interactions(users, items, np.where(times < _FIRST_MILLISECONDS, times * 1000, times))
+        read = interactions_of(dict(zip(_ROLES, columns[block.path], strict=True)), NUMERIC_TIME, block)
+        return read._replace(times=read.times * np.where(read.times < _FIRST_MILLISECONDS, *_MICROSECONDS))
 
-    return Log(files, files.blocks(blocks), parse, report)
+    return Log(files, files.blocks(blocks), parse, report, Source())
 
 
 def read_metadata(files: RawFiles, settings: AmazonSettings, items: Vocabulary, report: Report) -> Categories:
@@ -77,17 +78,12 @@ def _category(paths: Any, path: int) -> str:
     return paths[-1] if paths else ""
 
 
-def _values(block: Block, names: list[str]) -> Cells:
-    cells = block.read(names)
-    return {n: block.convert(cells, n, as_plain_values) for n in names} if isinstance(block, RecordBlock) else cells
-
-
 def _holds_records(path: Path) -> bool:
     return next((source.text.lstrip()[:1] in b"{[" for source in read_text(path)), True)
 
 
-def _records(path: Path, keys: list[str]) -> Iterator[RecordBlock]:
-    return (RecordBlock(source, keys) for source in read_text(path))
+def _records(path: Path, keys: list[str], kind: type[RecordBlock] = RecordBlock) -> Iterator[RecordBlock]:
+    return (kind(source, keys) for source in read_text(path))
 
 
 def _keys(path: Path, editions: Sequence[list[str]], what: str) -> list[str]:

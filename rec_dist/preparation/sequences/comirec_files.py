@@ -36,9 +36,8 @@ _UNMAPPED_IDS = 1 << 25  # each id below the largest takes a table row, so raw i
 def write_text_files(folder: Path, name: str, behaviour: Behaviour, categories: Categories) -> None:
     histories, paths = behaviour.histories, {part: folder / TEXT_FOLDER / f"{name}_{part}.txt" for part in _PARTS}
     (folder / TEXT_FOLDER).mkdir()
-    users = np.repeat(np.arange(len(behaviour.users), dtype=np.int32), histories.lengths)
+    users, splits = histories.owners, histories.parts
     positions = np.arange(len(users)) - histories.starts[users]
-    splits = (positions >= histories.valid_from[users]).astype(np.uint8) + (positions >= histories.test_from[users])
     for index, split in enumerate(SPLITS):
         _write_numbers(paths[split], [column[splits == index] for column in (users, histories.items, positions)])
     placed = np.flatnonzero(categories.of_items)
@@ -91,7 +90,7 @@ def _read_splits(paths: Sequence[Path], user_ids: "_Ids", item_ids: "_Ids") -> B
     users, items, times = map(np.concatenate, zip(*parts, strict=True))
     present = split_of[: users.max() + 1] >= 0
     places = np.cumsum(present, dtype=np.int32)
-    histories = gather_histories(places[users], items, times, split_of[users].astype(np.uint8), int(places[-1]))
+    histories, _ = gather_histories(places[users], items, times, split_of[users].astype(np.uint8), int(places[-1]))
     catalogue = np.arange(1, item_ids.stop if item_ids.mapped else items.max() + 1)
     return Behaviour(histories, user_ids.raw(np.flatnonzero(present)), Vocabulary(item_ids.raw(catalogue)))
 

@@ -11,9 +11,9 @@ from rec_dist.core.progress import Report
 from rec_dist.preparation.cells import as_present_tokens, as_tokens, list_lengths, refuse
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.keys import KeyIndex, keys_of
+from rec_dist.preparation.sequences.columns import has_usual_name
 from rec_dist.preparation.sequences.log import Interactions, Log
 from rec_dist.preparation.sequences.settings import LineSettings
-from rec_dist.preparation.sequences.tables import has_usual_name
 from rec_dist.preparation.sequences.words import WordLines
 from rec_dist.preparation.text import read_text
 

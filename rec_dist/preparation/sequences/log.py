@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from rec_dist.core.progress import Progress, Report
+from rec_dist.core.schema import Source
 from rec_dist.preparation.blocks import Block
 from rec_dist.preparation.cells import Floats
 from rec_dist.preparation.counting import ValueCounter
@@ -25,26 +27,38 @@ class Interactions(NamedTuple):
     users: pa.Array
     items: pa.Array
     times: Floats
+    sessions: pa.Array | None = None
 
 
 class Log:
-    """Users and items are the provisional codes of its two counters."""
+    """Users, items and sessions are the provisional codes of its counters.
+
+    The `clock` says how times are spelled. Without one, they are all 0, and only the order of the rows tells.
+    """
 
     def __init__(
-        self, files: RawFiles, blocks: Iterable[AnyBlock], parse: Callable[[AnyBlock], Interactions], report: Report
+        self,
+        files: RawFiles,
+        blocks: Iterable[AnyBlock],
+        parse: Callable[[AnyBlock], Interactions],
+        report: Report,
+        clock: Source | None = None,
     ) -> None:
-        self.user_counter, self.item_counter = ValueCounter(), ValueCounter()
+        self.user_counter, self.item_counter, self.session_counter = ValueCounter(), ValueCounter(), ValueCounter()
+        self.clock = clock
         self._rows: Counter[Path] = Counter()
 
-        def coded(block: AnyBlock) -> tuple[Path, tuple[Codes, Codes, Floats]]:
-            users, items, times = parse(block)
-            return block.path, (self.user_counter.code(users), self.item_counter.code(items), times)
+        def coded(block: AnyBlock) -> tuple[Path, list[NDArray[Any]]]:
+            users, items, times, sessions = parse(block)
+            columns: list[NDArray[Any]] = [self.user_counter.code(users), self.item_counter.code(items), times]
+            return block.path, columns if sessions is None else [*columns, self.session_counter.code(sessions)]
 
         parts = []
         for path, part in parse_blocks("reading", files, blocks, coded, report):
             self._rows[path] += len(part[0])
             parts.append(part)
-        self.users, self.items, self.times = map(np.concatenate, zip(*parts, strict=True))
+        self.users, self.items, self.times, *sessions = map(np.concatenate, zip(*parts, strict=True))
+        self.sessions: Codes | None = sessions[0] if sessions else None
 
     def origins(self, parts: Sequence[RawFiles]) -> Splits:
         """For each row, which of the `parts` that were joined to read the log has its file."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from rec_dist.core.progress import Report
 from rec_dist.core.schema import Schema
+from rec_dist.data.events import EVENTS_FILE
 from rec_dist.data.graphs import GRAPH_FILES
 from rec_dist.data.histories import HISTORY_FILES, ITEMS_FILE
 from rec_dist.preparation.encoding import Vocabulary
@@ -16,8 +17,8 @@ from rec_dist.preparation.sequences.amazon import read_metadata, read_reviews
 from rec_dist.preparation.sequences.categories import Categories, no_categories
 from rec_dist.preparation.sequences.comirec_files import TEXT_FILES, read_text_files, write_text_files
 from rec_dist.preparation.sequences.lines import read_sequences
-from rec_dist.preparation.sequences.log import Log
-from rec_dist.preparation.sequences.protocols import apply_protocol
+from rec_dist.preparation.sequences.log import Log, joined
+from rec_dist.preparation.sequences.protocols import Behaviour, apply_protocol
 from rec_dist.preparation.sequences.settings import (
     AmazonSettings,
     ComirecSettings,
@@ -29,7 +30,7 @@ from rec_dist.preparation.sequences.settings import (
 from rec_dist.preparation.sequences.storing import store_behaviour
 from rec_dist.preparation.sequences.tables import read_interactions, read_item_table
 
-SEQUENCE_FILES = [HISTORY_FILES, ITEMS_FILE, GRAPH_FILES, *TEXT_FILES]
+SEQUENCE_FILES = [HISTORY_FILES, EVENTS_FILE, ITEMS_FILE, GRAPH_FILES, *TEXT_FILES]
 SEQUENCE_FORMATS: dict[str, type[HistorySettings]] = {
     "amazon": AmazonSettings,
     "interactions": InteractionSettings,
@@ -54,19 +55,18 @@ _READERS: dict[type[HistorySettings], _Readers] = {
 def prepare_sequences(inputs: Sequence[RawFiles], folder: Path, settings: HistorySettings, report: Report) -> Schema:
     if isinstance(settings, GraphSettings):
         return prepare_graph(inputs, folder, settings, report)
-    files, catalogue = inputs[:2]
     if not isinstance(settings, SequenceSettings):
-        return store_behaviour(
-            folder, *read_text_files(files, report), settings, protocol="comirec", split="user", seed=0
-        )
-    readers = _READERS[type(settings)]
-    behaviour = apply_protocol(readers.log(files, settings, report), settings, report)
+        return store_behaviour(folder, *read_text_files(inputs[0], report), settings)
+    readers, (*parts, catalogue) = _READERS[type(settings)], inputs
+    behaviour = _read_behaviour(readers, parts, settings, report)
     categories = no_categories(len(behaviour.items.values))
     if catalogue.named:
         categories = readers.categories(catalogue, settings, behaviour.items, report)
     if settings.text_files:
         write_text_files(folder, settings.text_files, behaviour, categories)
-    split = "last" if settings.split == "no-valid" else settings.split
-    return store_behaviour(
-        folder, behaviour, categories, settings, protocol=settings.protocol, split=split, seed=settings.seed
-    )
+    return store_behaviour(folder, behaviour, categories, settings)
+
+
+def _read_behaviour(readers: _Readers, parts: list[RawFiles], settings: SequenceSettings, report: Report) -> Behaviour:
+    log = readers.log(joined(parts), settings, report)
+    return apply_protocol(log, log.origins(parts), settings, report)

@@ -16,7 +16,9 @@ from rec_dist.preparation.encoding import Vocabulary
 from rec_dist.preparation.keys import Codes
 from rec_dist.preparation.sequences.log import Log
 from rec_dist.preparation.sequences.settings import SequenceSettings
-from rec_dist.preparation.splits import TEST, TRAIN, VALID, Splits, shuffled_positions, split_at, time_cuts
+from rec_dist.preparation.sequences.splitting import split_rows
+from rec_dist.preparation.sequences.timeline import Timeline
+from rec_dist.preparation.splits import LEFT_OUT, TEST, TRAIN, VALID, Splits, shuffled_positions, split_at
 
 _HELD_OUT_ITEMS = {"last": (2, 1), "no-valid": (1, 1)}
 
@@ -25,40 +27,52 @@ class Behaviour(NamedTuple):
     histories: Histories
     users: pa.Array  # the raw id of each history
     items: Vocabulary
+    timeline: Timeline = Timeline()
+    left_out: int = 0  # held-out interactions that filtering dropped
 
 
-def apply_protocol(log: Log, settings: SequenceSettings, report: Report) -> Behaviour:
-    """Keep the items with `min_count` interactions, then the users with as many on those. By time, only training's."""
-    by_time, least = settings.split == "time", settings.min_count
-    splits = np.zeros(len(log.times), np.uint8)
-    if by_time:
-        splits = split_at(time_cuts(log.times, settings.ratios, instead="last"), log.times)
+def apply_protocol(log: Log, origins: Splits, settings: SequenceSettings, report: Report) -> Behaviour:
+    """Keep the items with `min_count` interactions, then the users with as many on those.
+
+    The published splits come after that. The others come first, and only training's interactions count.
+    """
+    splits, least = origins.copy(), settings.min_count
+    if not settings.is_published:
+        main = slice(np.count_nonzero(origins == TRAIN))
+        splits[main] = split_rows(log, main, settings, report)
     items, item_ids = _frequent(log.item_counter, log.items, splits == TRAIN, least)
     users, user_ids = _frequent(log.user_counter, log.users, (splits == TRAIN) & (item_ids > 0), least)
     user_ids[item_ids == 0] = 0
     if not len(names := users.values):
-        counted = "training interactions" if by_time else "interactions"
+        counted = "interactions" if settings.is_published else "training interactions"
         raise UserError(f"no user has {least} {counted} with items that have {least}: lower --min-count")
-    if dropped := np.count_nonzero(user_ids == 0):
-        held_out = f" in training; {np.count_nonzero(splits[user_ids == 0]):,} of them are held out" * by_time
+    dropped = np.bincount(splits[user_ids == 0], minlength=LEFT_OUT)[:LEFT_OUT]
+    left_out = int(dropped[VALID:].sum())
+    if dropped.any():
+        held_out = "" if settings.is_published else f" in training; {left_out:,} of them are held out"
         reason = f"their item or user has fewer than {least}{held_out}"
-        report(Message(f"left out {dropped:,} of {len(user_ids):,} interactions: {reason}"))
+        report(Message(f"left out {dropped.sum():,} of {len(user_ids):,} interactions: {reason}"))
+    user_ids[splits == LEFT_OUT] = 0
     if settings.split == "user":
         places = shuffled_positions(0, len(names), len(names), settings.seed)
         names, user_ids = names.take(np.argsort(places)), np.append(0, places + 1).astype(np.int32)[user_ids]
         cuts = np.floor(np.round(np.cumsum(settings.ratios)[:2] * len(names) / sum(settings.ratios), 6))
         splits = split_at(cuts, np.arange(-1, len(names)))[user_ids]
-    histories = gather_histories(user_ids, item_ids, log.times, splits, len(names))
+    histories, rows = gather_histories(user_ids, item_ids, log.times, splits, len(names))
     if settings.split in _HELD_OUT_ITEMS:
         ends = (np.maximum(histories.lengths - count, 0).astype(np.int32) for count in _HELD_OUT_ITEMS[settings.split])
         histories = Histories(histories.items, histories.starts, *ends)
-    return Behaviour(histories, names, items)
+    return Behaviour(histories, names, items, Timeline.of(log, rows), left_out)
 
 
-def gather_histories(users: Codes, items: Codes, times: Floats, splits: Splits, count: int) -> Histories:
-    """Users count from 1, and the rows of user 0 are left out. Equal times keep the order of the rows."""
-    order, starts, sizes = _by_user_and_time(users, times, splits, count)
-    return Histories(items[order], starts, sizes[TRAIN], sizes[TRAIN] + sizes[VALID])
+def gather_histories(users: Codes, items: Codes, times: Floats, splits: Splits, count: int) -> tuple[Histories, Ints]:
+    """By split and then by time, and the row of each. Equal times keep the order of the rows.
+
+    Users count from 1, and the rows of user 0 are left out.
+    """
+    rows, starts = _by_part_and_time(users, times, splits, count)
+    ends = ((starts[split :: TEST + 1] - starts[: -1 : TEST + 1]).astype(np.int32) for split in (VALID, TEST))
+    return Histories(items[rows], starts[:: TEST + 1].copy(), *ends), rows
 
 
 def _frequent(counter: ValueCounter, codes: Codes, counted: NDArray[np.bool_], least: int) -> tuple[Vocabulary, Codes]:
@@ -70,21 +84,22 @@ def _frequent(counter: ValueCounter, codes: Codes, counted: NDArray[np.bool_], l
 
 
 @njit(nogil=True, cache=True)
-def _by_user_and_time(users: Codes, times: Floats, splits: Splits, count: int) -> tuple[Ints, Ints, Codes]:
-    """The rows in order, where each user's start, and how many each user has in each split."""
-    sizes, starts = np.zeros((TEST + 1, count), np.int32), np.zeros(count + 1, np.int64)
+def _by_part_and_time(users: Codes, times: Floats, splits: Splits, count: int) -> tuple[Ints, Ints]:
+    """The rows in order, and where each user's part of each split starts."""
+    starts = np.zeros((TEST + 1) * count + 1, np.int64)
     for row, user in enumerate(users):
         if user:
-            sizes[splits[row], user - 1] += 1
-            starts[user] += 1
+            starts[(TEST + 1) * (user - 1) + splits[row] + 1] += 1
     starts = np.cumsum(starts)
     order, free = np.empty(starts[-1], np.int64), starts.copy()
     for row, user in enumerate(users):
         if user:
-            order[free[user - 1]] = row
-            free[user - 1] += 1
-    for user in range(count):
-        rows = order[starts[user] : starts[user + 1]]
-        for at, row in enumerate(rows[np.argsort(times[rows], kind="mergesort")]):
-            rows[at] = row
-    return order, starts, sizes
+            part = (TEST + 1) * (user - 1) + splits[row]
+            order[free[part]] = row
+            free[part] += 1
+    for part in range(len(starts) - 1):
+        rows = order[starts[part] : starts[part + 1]]
+        if len(rows) > 1:
+            for at, row in enumerate(rows[np.argsort(times[rows], kind="mergesort")]):
+                rows[at] = row
+    return order, starts

@@ -46,6 +46,14 @@ class RecordBlock(LineBlock):
         return {name: _pieces(self.source.text, spans[:, key]) for key, name in enumerate(names)}
 
 
+class PlainRecordBlock(RecordBlock):
+    """Its values are strings and numbers, and its cells their text, as in a CSV."""
+
+    def _read(self, names: Collection[str], numeric: Collection[str]) -> Cells:
+        spelled = super()._read(names, numeric)
+        return {name: self.convert(spelled, name, as_plain_values) for name in spelled}
+
+
 def as_plain_values(cells: pa.Array) -> pa.Array:
     """Spelled strings and numbers as text."""
     text = as_text(cells)

@@ -1,64 +1,117 @@
 """What can be set for each format of sequences."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import ConfigDict, Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
-from rec_dist.core.errors import UserError
-from rec_dist.core.settings import Seed, Settings
-from rec_dist.preparation.settings import Paths, Ratios, Text, check_ratios
+from rec_dist.core.settings import Settings
+from rec_dist.preparation.settings import Paths, SplitSettings, Text, split_that_respects
 
 _DEFAULTS = {"din": {"split": "last", "min_count": 1}, "comirec": {"split": "user", "min_count": 5}}
 
 
 class HistorySettings(Settings):
-    """All that is left to choose where the files bring their own ids and splits."""
-
-    model_config = ConfigDict(coerce_numbers_to_str=True)  # a column may be named 7
-
-    separator: Annotated[str, Field(min_length=1)] = "|"
-
-    @classmethod
-    def parse(cls, values: Mapping[str, Any]) -> Self:
-        if "valid" in values or "test" in values:
-            raise UserError("sequences take no --valid or --test: name all the files, oldest first, and a --split")
-        return super().parse(values)
+    protocol: str
+    separator: Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)] = "|"
 
     @property
     def other_inputs(self) -> tuple[tuple[Path, ...], ...]:
-        return ((),)  # no table of items
+        return ()
+
+    @property
+    def rules(self) -> dict[str, Any]:
+        """What the schema records of the protocol."""
+        return {"protocol": self.protocol, "split": "user", "seed": 0}
 
 
 class ComirecSettings(HistorySettings):
+    """Its files bring their own ids and splits."""
+
     protocol: Literal["comirec"] = "comirec"
 
 
-class SequenceSettings(HistorySettings):
+class LogSettings(HistorySettings, SplitSettings):
+    """For interactions that are still to be split. With ready-made ones, `split` is that of the main files."""
+
+    untimed_split: ClassVar[str] = "last"  # what to suggest where times cannot be split by
+
+    valid: Paths = ()
+    test: Paths = ()
+
+    @classmethod
+    def _implied_by(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if values.get("valid"):
+            return {"ratios": (1, 0, int("cuts" in values and not values.get("test")))}
+        return {"ratios": (9, 1, 0)} if values.get("test") else {}
+
+    @model_validator(mode="after")
+    def _check_ready_made(self) -> Self:
+        if (self.valid and self.ratios[1]) or (self.test and self.ratios[2]):
+            raise ValueError("setting ratios: a split that comes ready-made takes a share of 0")
+        if self.split in ("session", "time-session") and "session" not in type(self).model_fields:
+            raise ValueError(f"setting split={self.split} needs a column of sessions, which this format lacks")
+        if "seed" in self.model_fields_set and self.protocol != "din" and not self.draws:
+            raise ValueError(f"setting seed has no effect: with this split, {self.protocol} draws nothing")
+        return self
+
+    @property
+    def draws(self) -> bool:
+        return self.split in ("random", "session", "user") and any(self.ratios[1:])
+
+    @property
+    def is_ready_made(self) -> bool:
+        return bool(self.valid or self.test)
+
+    @property
+    def rules(self) -> dict[str, Any]:
+        split = "given" if self.is_ready_made else "last" if self.split == "no-valid" else self.split
+        return {"protocol": self.protocol, "split": split, "seed": self.seed}
+
+
+class ColumnSettings(LogSettings):
+    """For a table of interactions."""
+
+    user: Text = None
+    item: Text = None
+    time: Text = None
+    session: Text = None
+    date_format: Text = None
+    decimal: Annotated[Literal["point", "comma"] | None, Field(exclude=True)] = None
+
+    @property
+    def columns(self) -> dict[str, str | None]:
+        """The roles to read, each with its column if that is named."""
+        sessions = {"session": self.session} if self.session or self.split.endswith("session") else {}
+        return {"user": self.user, "item": self.item, "time": self.time} | sessions
+
+
+class SequenceSettings(LogSettings):
     protocol: Literal["din", "comirec"]
-    split: Literal["last", "no-valid", "user", "time"]
+    split: Literal["last", "no-valid", "user", "random", "time", "session", "time-session"]
     min_count: PositiveInt
-    ratios: Ratios = (8, 1, 1)
-    seed: Seed = 0
     text_files: Annotated[str | None, Field(pattern=r"^\w[\w-]{0,63}$")] = None
     items: Paths = ()
     category: Text = None
 
-    @model_validator(mode="before")
     @classmethod
-    def _start_from_protocol(cls, values: dict[str, Any]) -> dict[str, Any]:
+    def _implied_by(cls, values: dict[str, Any]) -> dict[str, Any]:
         if "protocol" not in values:
             raise ValueError("say which models the data is for: --protocol din (DIN and DIEN) or --protocol comirec")
-        return _DEFAULTS.get(str(values["protocol"]), {}) | values
+        if str(values["protocol"]) not in _DEFAULTS:
+            raise ValueError(f"setting protocol={values['protocol']}: expected {' or '.join(_DEFAULTS)}")
+        implied = _DEFAULTS[values["protocol"]] | super()._implied_by(values)
+        if split_that_respects(values) or values.get("valid") or values.get("test"):
+            # A history always has an order in time, so sessions alone would not do.
+            implied |= split_that_respects(values | {"time": True})
+        return implied
 
     @model_validator(mode="after")
     def _check_effects(self) -> Self:
-        check_ratios(self.ratios)
-        if "ratios" in self.model_fields_set and self.split not in ("user", "time"):
+        if self.is_ready_made and self.is_published:
+            raise ValueError(f"setting split={self.split} cuts all the interactions, and takes no --valid or --test")
+        if "ratios" in self.model_fields_set and self.split in ("last", "no-valid"):
             raise ValueError(f"setting ratios has no effect: split={self.split} holds out each user's last items")
-        if "seed" in self.model_fields_set and self.protocol == "comirec" and self.split != "user":
-            raise ValueError(f"setting seed has no effect: with split={self.split}, comirec draws nothing")
         if self.text_files and self.split != "user":
             raise ValueError("setting text_files needs split=user: ComiRec's files hold each user in one split")
         if self.category and not self.items:
@@ -66,26 +119,23 @@ class SequenceSettings(HistorySettings):
         return self
 
     @property
+    def is_published(self) -> bool:
+        return self.split in ("last", "no-valid", "user")
+
+    @property
     def other_inputs(self) -> tuple[tuple[Path, ...], ...]:
-        return (self.items,)
+        return self.valid, self.test, self.items
 
 
 class LineSettings(SequenceSettings):
     @model_validator(mode="after")
     def _check_split(self) -> Self:
-        if self.split == "time":
-            raise ValueError("setting split=time needs times, and these lines have only an order")
+        if self.is_ready_made:
+            raise ValueError("these lines take no --valid or --test: give each user one whole line, and a --split")
+        if not self.is_published:
+            # Without times, no audit could tell what a random split lets a history see.
+            raise ValueError(f"setting split={self.split} needs times, and these lines have only an order")
         return self
-
-
-class ColumnSettings(HistorySettings):
-    """For a table of interactions."""
-
-    user: Text = None
-    item: Text = None
-    time: Text = None
-    date_format: Text = None
-    decimal: Annotated[Literal["point", "comma"] | None, Field(exclude=True)] = None
 
 
 class InteractionSettings(ColumnSettings, SequenceSettings):
@@ -103,4 +153,4 @@ class AmazonSettings(SequenceSettings):
 
     @property
     def other_inputs(self) -> tuple[tuple[Path, ...], ...]:
-        return (self.meta or self.items,)
+        return self.valid, self.test, self.meta or self.items

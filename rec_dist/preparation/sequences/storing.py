@@ -1,19 +1,23 @@
 """Histories, their vocabularies and their schema, written to DATA."""
 
+import hashlib
+import zlib
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numba import njit
 
 from rec_dist.core.errors import UserError
-from rec_dist.core.schema import Field, Schema, Sequences, Source
-from rec_dist.data.histories import save_categories
+from rec_dist.core.schema import SPLITS, Field, Schema, Sequences, Source, Split
+from rec_dist.data.histories import Ints, save_categories
 from rec_dist.data.vocabularies import save_vocabulary
+from rec_dist.preparation.keys import Codes, Keys, keys_of, mix
 from rec_dist.preparation.sequences.categories import Categories
 from rec_dist.preparation.sequences.protocols import Behaviour
 from rec_dist.preparation.sequences.settings import HistorySettings
+from rec_dist.preparation.splits import Splits
 
 
 def store_field(folder: Path, name: str, values: pa.Array) -> Field:
@@ -21,14 +25,13 @@ def store_field(folder: Path, name: str, values: pa.Array) -> Field:
     return plain.model_copy(update={"vocabulary_crc32": save_vocabulary(folder, plain, values)})
 
 
-def store_behaviour(
-    folder: Path, behaviour: Behaviour, categories: Categories, settings: HistorySettings, **rules: Any
-) -> Schema:
+def store_behaviour(folder: Path, behaviour: Behaviour, categories: Categories, settings: HistorySettings) -> Schema:
     histories, items, separator = behaviour.histories, behaviour.items.values, settings.separator
-    splits = histories.splits(rules["protocol"], by_user=rules["split"] == "user")
+    splits, timeline = _splits(behaviour, settings), behaviour.timeline
     if not splits["train"].rows:
-        raise UserError("no training sample is left: one needs a user with two interactions that are not held out")
-    if rules["protocol"] == "din":
+        needs = "an interaction that is" if settings.protocol == "kgat" else "two interactions that are"
+        raise UserError(f"no training sample is left: one needs a user with {needs} not held out")
+    if settings.protocol == "din":
         _check_negatives(behaviour)
     if len(unclear := items.filter(pc.match_substring(items, separator))):
         raise UserError(f"item {unclear[0]} holds {separator!r}, which parts a history to score: set --separator")
@@ -37,16 +40,44 @@ def store_behaviour(
     return Schema(
         fields=(item, item.model_copy(update=as_history)),
         splits=splits,
-        source=Source(format="table"),
+        source=Source(format="table", numeric_time=timeline.numeric_time),
         sequences=Sequences(
             user=store_field(folder, "user", behaviour.users),
             category=store_field(folder, "category", categories.names) if len(categories.names) else None,
+            session=None if timeline.session_names is None else store_field(folder, "session", timeline.session_names),
             shards=histories.save(folder),
             items=save_categories(folder, categories.of_items),
-            **rules,
+            events=timeline.events.save(folder),
+            left_out=behaviour.left_out,
+            **settings.rules,
         ),
         prepared_with=settings.model_dump(mode="json"),
     )
+
+
+def _splits(behaviour: Behaviour, settings: HistorySettings) -> dict[str, Split]:
+    histories, rules = behaviour.histories, settings.rules
+    splits, parts = histories.splits(settings.protocol, by_user=rules["split"] == "user"), histories.parts
+    user_keys, item_keys = keys_of(behaviour.users), keys_of(behaviour.items.values)
+    # DIN's held-out negatives follow from the seed, the catalogue and the whole of the histories.
+    drawn = (rules["seed"], zlib.crc32(item_keys.data), zlib.crc32(histories.starts.data)) * (
+        settings.protocol == "din"
+    )
+    for index, digest in enumerate(_digests(user_keys, item_keys, histories.starts, histories.items, parts)):
+        identity = hashlib.sha256(repr((settings.protocol, int(digest), drawn)).encode()).hexdigest()[:16]
+        described = {"period": behaviour.timeline.period(parts == index), "identity": identity}
+        splits[SPLITS[index]] = splits[SPLITS[index]].model_copy(update=described)
+    return splits
+
+
+@njit(nogil=True, cache=True)
+def _digests(user_keys: Keys, item_keys: Keys, starts: Ints, items: Codes, parts: Splits) -> Keys:
+    """Of each split's pairs of raw ids, in any order."""
+    digests = np.zeros(len(SPLITS), np.uint64)
+    for user, key in enumerate(user_keys):
+        for at in range(starts[user], starts[user + 1]):
+            digests[parts[at]] += mix(mix(key) ^ item_keys[items[at] - 1])
+    return digests
 
 
 def _check_negatives(behaviour: Behaviour) -> None:

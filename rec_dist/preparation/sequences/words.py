@@ -1,9 +1,10 @@
 """Lines of words that spaces or tabs part, however many of them."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,8 @@ from rec_dist.core.errors import UserError
 from rec_dist.data.entries import as_lists
 from rec_dist.preparation.blocks import Cells, LineBlock
 from rec_dist.preparation.cells import BadCellError, as_text, list_lengths
-from rec_dist.preparation.text import TextBlock
+from rec_dist.preparation.delimited import Naming
+from rec_dist.preparation.text import TextBlock, read_text
 
 
 class SplitLines(LineBlock):
@@ -27,7 +29,8 @@ class SplitLines(LineBlock):
 
 
 class WordLines(SplitLines):
-    def __init__(self, source: TextBlock) -> None:
+    def __init__(self, source: TextBlock, names: Sequence[str] = SplitLines.names) -> None:
+        self.names = names
         if b"\n\t" in b"\n" + source.text:  # a spreadsheet's empty row is all tabs
             source = replace(source, text=re.sub(rb"(?m)^[ \t]+(?=\r?$)", b"", source.text))
         super().__init__(source)
@@ -56,3 +59,25 @@ class WordLines(SplitLines):
 
     def _read(self, names: Collection[str], numeric: Collection[str]) -> Cells:
         return dict(zip(self.names, self.columns(len(self.names), as_text), strict=True))
+
+    @property
+    def header_place(self) -> str:
+        return self.place(0)
+
+
+def is_spaced(path: Path) -> bool:
+    """Whether the first line has several words, and none of the marks that part a table's columns."""
+    first = next((line for source in read_text(path) for _, line in source.lines()), b"")
+    return len(first.split()) > 1 and not re.search(rb"[\t,;|]", first)
+
+
+def read_words(path: Path, naming: Naming) -> Iterator[WordLines]:
+    """As a table, whose first line tells its columns."""
+    names: Sequence[str] = ()
+    for source in read_text(path):
+        if not names:
+            first = WordLines(source)
+            names, is_header = naming(first.words[0].as_py(), first.place(0))
+            source = source.after(is_header * next(re.finditer(rb"[^\r\n]+\r?\n?", source.text)).end())
+        if not source.is_blank:
+            yield WordLines(source, names)
