@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
+from rec_dist.auditing.clicks import audit_clicks
 from rec_dist.auditing.sequences import audit_sequences
 from rec_dist.core.findings import Audit, Finding, Note
 from rec_dist.core.schema import Schema
 
 
 def audit_data(folder: Path, schema: Schema) -> Audit:
-    results = list(audit_sequences(folder, schema)) if schema.sequences else []
+    results = list((audit_sequences if schema.sequences else audit_clicks)(folder, schema))
     return Audit(
         split=schema.split_name,
         findings=tuple(result for result in results if isinstance(result, Finding)),

@@ -28,6 +28,18 @@ class Note(Record):
     values: dict[str, float] = Field(default_factory=dict)
 
 
+class Measurement(Record):
+    """One small model's held-out AUC with the leaks and without."""
+
+    model: str
+    leaking_auc: float
+    clean_auc: float
+
+    @property
+    def added_auc(self) -> float:
+        return self.leaking_auc - self.clean_auc
+
+
 class Audit(RecordFile):
     file_name = "audit.json"
     folder_kind = "audited data"
@@ -35,6 +47,7 @@ class Audit(RecordFile):
     split: str
     findings: tuple[Finding, ...] = ()
     notes: tuple[Note, ...] = ()
+    measurement: Measurement | None = None
 
     @property
     def kinds(self) -> list[str]:

@@ -182,8 +182,14 @@ class Schema(RecordFile):
         settings = self.prepared_with or {}
         if self.sequences:
             return "no-valid" if settings.get("split") == "no-valid" else self.sequences.split
-        ratios = settings.get("ratios", ())
-        return "given" if self.splits["test"].rows and not any(ratios[2:]) else str(settings.get("split", "given"))
+        reported = "test" if self.splits["test"].rows else "valid"
+        return "given" if reported in self.given_splits else str(settings.get("split", "given"))
+
+    @property
+    def given_splits(self) -> list[str]:
+        """Those of a click log that came ready-made."""
+        shares = zip(SPLITS, (self.prepared_with or {}).get("ratios", ()), strict=False)
+        return [name for name, share in shares if self.splits[name].rows and not share]
 
     @property
     def embedded(self) -> list[Field]:

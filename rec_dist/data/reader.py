@@ -9,15 +9,14 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from rec_dist.core.schema import DRAW, GROUP, LABEL, ROW, WEIGHT, Schema
 from rec_dist.data.provenance import provenance_layout
-from rec_dist.data.shards import Columns, columns_of, row_groups, shard_layout
+from rec_dist.data.shards import Columns, blank_row, joined_column, row_groups
 
 # Windows are long enough that a rank's share spans several row groups. Changing either changes the row order.
 _WINDOW_STEPS = 64
@@ -36,16 +35,6 @@ def _one_ahead(items: Iterable[Item]) -> Iterator[Item]:
         if len(held) == 2:
             yield held.pop(0)
     yield from held
-
-
-def _filler(schema: Schema) -> Columns:
-    """One row of zeros and empty lists."""
-    layout = shard_layout(schema.fields, schema.weighted)
-    return columns_of(pa.table([[[]] if pa.types.is_list(kind) else [0] for kind in layout.types], schema=layout))
-
-
-def _joined(parts: list[Any]) -> Any:
-    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_arrays(parts)
 
 
 def _compacted(steps: NDArray[np.int64], filler_row: int) -> NDArray[np.int64]:
@@ -126,8 +115,8 @@ class Reader:
         origin = window.first_step * self._batch_size
         start, stop = (min(self.rows, origin + slot * window.steps) for slot in (self._first_slot, self._last_slot))
         parts, order = self._read(window.epoch, start, stop)
-        parts.append(_filler(self._schema) | {name: np.array([_FILLER_PROVENANCE[name]]) for name in self._traced})
-        labels = _joined([part[LABEL] for part in parts])
+        parts.append(blank_row(self._schema) | {name: np.array([_FILLER_PROVENANCE[name]]) for name in self._traced})
+        labels = joined_column(parts, LABEL)
         filler_row = len(labels) - 1
         draws = np.zeros(len(labels), np.uint64)
         if self._negative_rate < 1 or self._draws_wanted:
@@ -137,7 +126,7 @@ class Reader:
         order = np.pad(order, (0, self._slots * window.steps - len(order)), constant_values=filler_row)
         order = order.reshape(self._slots, window.steps).T
         order = (_compacted(order, filler_row) if self._negative_rate < 1 else order).flatten()
-        columns = {name: _joined([part[name] for part in parts]).take(order) for name in parts[0]}
+        columns = {name: joined_column(parts, name).take(order) for name in parts[0]}
         return (
             {WEIGHT: (order != filler_row).astype(np.float32)}
             | columns

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.schema import LABEL, WEIGHT, Field, Schema, Shard
@@ -119,6 +120,25 @@ def columns_of(table: pa.Table) -> Columns:
         name: column.combine_chunks() if pa.types.is_list(column.type) else column.to_numpy()
         for name, column in zip(table.column_names, table.columns, strict=True)
     }
+
+
+def joined(parts: Sequence[Columns]) -> Columns:
+    return {name: joined_column(parts, name) for name in parts[0]}
+
+
+def joined_column(parts: Sequence[Columns], name: str) -> Any:
+    columns = [part[name] for part in parts]
+    return np.concatenate(columns) if isinstance(columns[0], np.ndarray) else pa.concat_arrays(columns)
+
+
+def taken(columns: Columns, rows: NDArray[np.integer]) -> Columns:
+    return {name: column.take(rows) for name, column in columns.items()}
+
+
+def blank_row(schema: Schema) -> Columns:
+    """Zeros and empty lists."""
+    layout = shard_layout(schema.fields, schema.weighted)
+    return columns_of(pa.table([[[]] if pa.types.is_list(kind) else [0] for kind in layout.types], schema=layout))
 
 
 def shard_layout(fields: Sequence[Field], weighted: bool) -> pa.Schema:

@@ -1,22 +1,27 @@
 """What every reader yields: some rows of one file, whose columns can be asked for by name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from rec_dist.core.errors import UserError
+from rec_dist.core.progress import Progress, Report
 from rec_dist.preparation.cells import BadCellError, Converted
-from rec_dist.preparation.files import partitions
+from rec_dist.preparation.files import RawFiles, partitions
 from rec_dist.preparation.text import TextBlock
+from rec_dist.preparation.threads import map_in_threads
 
 MAX_COLUMNS = 10_000
 
 Cells = dict[str, pa.Array]
 """Columns by name, in whatever types the file has."""
+
+Part = TypeVar("Part")
+AnyBlock = TypeVar("AnyBlock", bound="Block")
 
 
 class NameIndex:
@@ -110,6 +115,17 @@ class LineBlock(Block):
 
     def place(self, row: int) -> str:
         return self.source.place(row)
+
+
+def parse_blocks(
+    stage: str, files: RawFiles, blocks: Iterable[AnyBlock], parse: Callable[[AnyBlock], Part], report: Report
+) -> Iterator[Part]:
+    """Side by side, with the results in order."""
+    done, total = 0, files.stored_bytes
+    for part, size in map_in_threads(lambda block: (parse(block), block.stored_bytes), blocks):
+        done += size
+        report(Progress(stage, done, total))
+        yield part
 
 
 def no_such_column(place: str, name: str, names: Sequence[str]) -> UserError:

@@ -3,15 +3,15 @@
 import re
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import count
 from typing import Any, NamedTuple, cast
 
 from rec_dist.core.errors import UserError
-from rec_dist.core.progress import Message, Progress, Report
+from rec_dist.core.progress import Message, Report
 from rec_dist.core.schema import OWN_COLUMNS, Field, Source
 from rec_dist.core.settings import refuse_unknown
-from rec_dist.preparation.blocks import check_column_count
+from rec_dist.preparation.blocks import check_column_count, parse_blocks
 from rec_dist.preparation.candidates import with_candidates
 from rec_dist.preparation.criteo import CATEGORICAL, FEATURES, NUMERIC
 from rec_dist.preparation.files import RawFiles
@@ -19,7 +19,6 @@ from rec_dist.preparation.parsing import read_blocks
 from rec_dist.preparation.roles import ColumnSample, Role, Survey
 from rec_dist.preparation.settings import AvazuSettings, CriteoSettings, DenseSettings, PrepareSettings, TableSettings
 from rec_dist.preparation.sparse import LIBSVM_COLUMN, SparseBlock, libffm_column
-from rec_dist.preparation.threads import map_in_threads
 
 _BESIDE_FIELDS = ("weight", "time", "session", "group", "user")
 _USUAL_USERS = ("user_id", "user", "userid", "uid")
@@ -58,16 +57,10 @@ def _plan_libsvm(files: RawFiles, settings: PrepareSettings, report: Report) -> 
 def _plan_libffm(files: RawFiles, settings: PrepareSettings, report: Report) -> Plan:
     files.refuse_pipes()
     source = Source(format="libffm", **_order(settings))
-    numbers: set[int] = set()
-    done, total = 0, files.stored_bytes
-
-    def fields_of(block: SparseBlock) -> tuple[set[int], int]:
-        return block.field_numbers(), block.stored_bytes
-
-    # A field may first occur on the last line.
-    for found, size in map_in_threads(fields_of, cast(Iterator[SparseBlock], read_blocks(files, source, None))):
-        numbers, done = numbers | found, done + size
-        report(Progress("finding fields", done, total))
+    blocks = cast(Iterator[SparseBlock], read_blocks(files, source, None))  # a field may first occur on the last line
+    numbers: set[int] = reduce(
+        set.union, parse_blocks("finding fields", files, blocks, SparseBlock.field_numbers, report)
+    )
     fields = [_category(libffm_column(number), settings, multi=True, valued=True) for number in sorted(numbers)]
     return Plan(source, fields)
 

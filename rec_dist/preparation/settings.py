@@ -46,6 +46,8 @@ class SplitSettings(Settings):
     ratios: Ratios = (8, 1, 1)
     cuts: Annotated[tuple[_Spelled, ...], _Listed] = ()  # where the held-out splits that have a share start
     gap: _Spelled | None = None
+    valid: Paths = ()
+    test: Paths = ()
     seed: Seed = 0
 
     @model_validator(mode="before")
@@ -58,11 +60,15 @@ class SplitSettings(Settings):
     @classmethod
     def _implied_by(cls, values: dict[str, Any]) -> dict[str, Any]:
         """The defaults that follow from other settings."""
-        return {}
+        if values.get("valid"):
+            return {"ratios": (1, 0, int("cuts" in values and not values.get("test")))}
+        return {"ratios": (9, 1, 0)} if values.get("test") else {}
 
     @model_validator(mode="after")
     def _check_cuts(self) -> Self:
         check_ratios(self.ratios)
+        if (self.valid and self.ratios[1]) or (self.test and self.ratios[2]):
+            raise ValueError("setting ratios: a split that comes ready-made takes a share of 0")
         held_out = [name for name, share in zip(SPLITS[1:], self.ratios[1:], strict=True) if share]
         for name in (name for name in ("cuts", "gap") if getattr(self, name)):
             if not self.by_time:
@@ -80,24 +86,17 @@ class SplitSettings(Settings):
 
 class PrepareSettings(SplitSettings):
     split: Literal["random", "time", "session", "user", "time-session", "folds"] = "random"
-    time: Text = None  # here, `row` or `day`
-    valid: Paths = ()
-    test: Paths = ()
+    time: Text = None  # a table's column, or else `row` or `day`
     min_count: PositiveInt | None = None
     hash_buckets: Annotated[int, Field(gt=0, lt=2**31 - 1)] | None = None
 
     @classmethod
     def _implied_by(cls, values: dict[str, Any]) -> dict[str, Any]:
-        implied = split_that_respects(values) or ({"split": "user"} if values.get("user") is not None else {})
-        if values.get("valid") or values.get("test"):
-            cuts_test = "cuts" in values and not values.get("test")
-            return {"split": "random", "ratios": (1, 0, int(cuts_test)) if values.get("valid") else (9, 1, 0)} | implied
-        return implied
+        by_user = {"split": "user"} if values.get("user") is not None else {}
+        return super()._implied_by(values) | by_user | split_that_respects(values)
 
     @model_validator(mode="after")
     def _check_splits(self) -> Self:
-        if (self.valid and self.ratios[1]) or (self.test and self.ratios[2]):
-            raise ValueError("setting ratios: a split that comes ready-made takes a share of 0")
         if self.split == "folds" and self.ratios != (8, 1, 1):
             raise ValueError("setting ratios: ten stratified folds are always 8,1,1; add --split random")
         if self.split in ("session", "time-session") and not getattr(self, "session", None):
@@ -136,7 +135,9 @@ class CriteoSettings(DenseSettings):
     @classmethod
     def _implied_by(cls, values: dict[str, Any]) -> dict[str, Any]:
         implied, published = super()._implied_by(values), _PROTOCOLS.get(str(values.get("protocol")), {})
-        return published | implied if values.get("valid") or values.get("test") else implied | published
+        if values.get("valid") or values.get("test"):  # they take the place of the folds
+            return published | {"split": "random"} | implied
+        return implied | published
 
     @property
     def counts_held_out_rows(self) -> bool:
