@@ -12,7 +12,7 @@ from rec_dist.auditing.stored import HELD_OUT, TRAINING, StoredLog
 from rec_dist.auditing.targets import check_targets
 from rec_dist.auditing.times import Timed, check_times
 from rec_dist.core.findings import Finding, Note
-from rec_dist.core.schema import ROW, SESSION, SPLITS, TIME, Schema, Source
+from rec_dist.core.schema import ROW, SESSION, SPLITS, TIME, Schema
 from rec_dist.data.shards import Columns, check_shards
 
 

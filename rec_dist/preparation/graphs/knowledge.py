@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from rec_dist.core.progress import Message, Report
+from rec_dist.preparation.blocks import AnyBlock, parse_blocks
 from rec_dist.preparation.counting import ValueCounter
 from rec_dist.preparation.encoding import Vocabulary
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.graphs.numbering import ordered_vocabulary
 from rec_dist.preparation.keys import Codes
-from rec_dist.preparation.sequences.log import AnyBlock, parse_blocks
 
 _MANY_RELATIONS = 100
 

@@ -5,14 +5,13 @@ import pyarrow as pa
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Report
-from rec_dist.preparation.blocks import Block
+from rec_dist.preparation.blocks import Block, parse_blocks
 from rec_dist.preparation.encoding import Vocabulary
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.graphs.knowledge import Knowledge
 from rec_dist.preparation.graphs.settings import GraphSettings
 from rec_dist.preparation.keys import Codes, keys_of
 from rec_dist.preparation.sequences.columns import LooseTable
-from rec_dist.preparation.sequences.log import parse_blocks
 
 
 def link_items(

@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Report
+from rec_dist.preparation.blocks import AnyBlock, parse_blocks
 from rec_dist.preparation.counting import ValueCounter
 from rec_dist.preparation.encoding import Vocabulary
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.keys import Codes, keys_of
-from rec_dist.preparation.sequences.log import AnyBlock, parse_blocks
 
 
 class Categories(NamedTuple):

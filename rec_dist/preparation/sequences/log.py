@@ -1,26 +1,22 @@
 """Interactions in the order of their files, at 16 bytes each: what every format is read into."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rec_dist.core.progress import Progress, Report
+from rec_dist.core.progress import Report
 from rec_dist.core.schema import Source
-from rec_dist.preparation.blocks import Block
+from rec_dist.preparation.blocks import AnyBlock, parse_blocks
 from rec_dist.preparation.cells import Floats
 from rec_dist.preparation.counting import ValueCounter
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.keys import Codes
 from rec_dist.preparation.splits import Splits
-from rec_dist.preparation.threads import map_in_threads
-
-Part = TypeVar("Part")
-AnyBlock = TypeVar("AnyBlock", bound=Block)
 
 
 class Interactions(NamedTuple):
@@ -68,14 +64,3 @@ class Log:
 
 def joined(parts: Sequence[RawFiles]) -> RawFiles:
     return RawFiles(tuple(named for files in parts for named in files.named))
-
-
-def parse_blocks(
-    stage: str, files: RawFiles, blocks: Iterable[AnyBlock], parse: Callable[[AnyBlock], Part], report: Report
-) -> Iterator[Part]:
-    """Side by side, with the results in order."""
-    done, total = 0, files.stored_bytes
-    for part, size in map_in_threads(lambda block: (parse(block), block.stored_bytes), blocks):
-        done += size
-        report(Progress(stage, done, total))
-        yield part
