@@ -196,7 +196,7 @@ def test_tables_are_split_by_user_and_linked(tables):
     check_graph(data, FACTS, LINKS)
     entities = {end for fact in FACTS for end in fact[::2]}
     lacking = sum(dict(LINKS).get(item) not in entities for item in vocabulary(data))
-    assert f"{lacking} of 50 items are no entity" in str(messages)
+    assert f"{lacking} of {len(vocabulary(data))} items are no entity" in str(messages)
 
 
 def test_without_links_an_item_is_the_entity_of_its_id(tables):
