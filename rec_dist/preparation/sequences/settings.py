@@ -36,19 +36,8 @@ class LogSettings(HistorySettings, SplitSettings):
 
     untimed_split: ClassVar[str] = "last"  # what to suggest where times cannot be split by
 
-    valid: Paths = ()
-    test: Paths = ()
-
-    @classmethod
-    def _implied_by(cls, values: dict[str, Any]) -> dict[str, Any]:
-        if values.get("valid"):
-            return {"ratios": (1, 0, int("cuts" in values and not values.get("test")))}
-        return {"ratios": (9, 1, 0)} if values.get("test") else {}
-
     @model_validator(mode="after")
-    def _check_ready_made(self) -> Self:
-        if (self.valid and self.ratios[1]) or (self.test and self.ratios[2]):
-            raise ValueError("setting ratios: a split that comes ready-made takes a share of 0")
+    def _check_needs(self) -> Self:
         if self.split in ("session", "time-session") and "session" not in type(self).model_fields:
             raise ValueError(f"setting split={self.split} needs a column of sessions, which this format lacks")
         if "seed" in self.model_fields_set and self.protocol != "din" and not self.draws:

@@ -1,7 +1,6 @@
 """Histories, their vocabularies and their schema, written to DATA."""
 
 import hashlib
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -56,17 +55,18 @@ def store_behaviour(folder: Path, behaviour: Behaviour, categories: Categories, 
 
 
 def _splits(behaviour: Behaviour, settings: HistorySettings) -> dict[str, Split]:
-    histories, rules = behaviour.histories, settings.rules
-    splits, parts = histories.splits(settings.protocol, by_user=rules["split"] == "user"), histories.parts
+    """Two splits of one identity give the same samples, in the same order."""
+    histories, protocol, by_user = behaviour.histories, settings.protocol, settings.rules["split"] == "user"
+    splits, parts = histories.splits(protocol, by_user), histories.parts
     user_keys, item_keys = keys_of(behaviour.users), keys_of(behaviour.items.values)
-    # DIN's held-out negatives follow from the seed, the catalogue and the whole of the histories.
-    drawn = (rules["seed"], zlib.crc32(item_keys.data), zlib.crc32(histories.starts.data)) * (
-        settings.protocol == "din"
-    )
-    for index, digest in enumerate(_digests(user_keys, item_keys, histories.starts, histories.items, parts)):
-        identity = hashlib.sha256(repr((settings.protocol, int(digest), drawn)).encode()).hexdigest()[:16]
-        described = {"period": behaviour.timeline.period(parts == index), "identity": identity}
-        splits[SPLITS[index]] = splits[SPLITS[index]].model_copy(update=described)
+    digests = _digests(user_keys, item_keys, histories.starts, histories.items, parts)
+    # DIN's held-out negatives follow from the seed, the catalogue and each target's place among all the histories.
+    drawn = [np.array(settings.rules["seed"]), item_keys, histories.starts] * (protocol == "din")
+    for index, name in enumerate(SPLITS):
+        evaluated = user_keys[histories.targets(name, protocol, by_user)[1] > 0]
+        content = b"".join([protocol.encode(), *(array.tobytes() for array in (digests[index], evaluated, *drawn))])
+        period, identity = behaviour.timeline.period(parts == index), hashlib.sha256(content).hexdigest()[:16]
+        splits[name] = splits[name].model_copy(update={"period": period, "identity": identity})
     return splits
 
 
