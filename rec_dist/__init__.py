@@ -1,7 +1,20 @@
 """A distributed trainer for recommendation models."""
 
-from rec_dist.api import audit, bench, demo, doctor, evaluate, predict, prepare, recommend, train
+from rec_dist.api import audit, bench, compare, demo, doctor, evaluate, predict, prepare, recommend, report, train
 from rec_dist.core.errors import UserError
 
 __version__ = "0.1.0"
-__all__ = ["UserError", "audit", "bench", "demo", "doctor", "evaluate", "predict", "prepare", "recommend", "train"]
+__all__ = [
+    "UserError",
+    "audit",
+    "bench",
+    "compare",
+    "demo",
+    "doctor",
+    "evaluate",
+    "predict",
+    "prepare",
+    "recommend",
+    "report",
+    "train",
+]

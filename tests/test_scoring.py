@@ -2,7 +2,6 @@ import csv
 import json
 import shutil
 from datetime import datetime
-from functools import partial
 
 import formulas
 import pyarrow.csv
@@ -17,7 +16,8 @@ from rec_dist.engine import tensor_files
 from rec_dist.engine.runs import Run
 from rec_dist.preparation import text
 from rec_dist.preparation.criteo import CATEGORICAL, COLUMNS
-from rec_dist.serving.scoring import evaluate_split, scoring_job
+from rec_dist.serving.evaluating import Trial
+from rec_dist.serving.scoring import scoring_job
 
 
 def read_csv(path):
@@ -46,7 +46,7 @@ def test_evaluate_equals_scikit_learn_on_the_plain_model(cli, data, tmp_path, mo
 @pytest.mark.parametrize("workers", [2, 3])
 def test_evaluate_on_several_ranks(pool, data, run, workers):
     opened = Run.open(run)
-    work = partial(evaluate_split, opened, scoring_job(opened, data, workers, "cpu"), "test")
+    work = Trial(opened, scoring_job(opened, data, workers, "cpu"), "test").evaluate
     shared, alone = pool.run(workers, work)[0], evaluate(run)
     assert (shared.rows, shared.values) == (alone.rows, pytest.approx(alone.values, abs=1e-6))
     assert shared.intervals == {name: pytest.approx(ends, abs=1e-6) for name, ends in alone.intervals.items()}

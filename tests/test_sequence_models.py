@@ -22,7 +22,8 @@ from rec_dist.data.histories import Histories, load_categories
 from rec_dist.data.vocabularies import load_vocabulary
 from rec_dist.engine.network import Network
 from rec_dist.engine.runs import Run
-from rec_dist.serving.scoring import evaluate_split, scoring_job
+from rec_dist.serving.evaluating import Trial
+from rec_dist.serving.scoring import scoring_job
 from rec_dist.tasks.samples import log_uniform_without_repeats
 
 SMALL = {"dim": 11, "init_std": 0.3, "max_history": 6}
@@ -304,9 +305,7 @@ def test_raw_histories_score_as_prepared_ones_after_the_data_is_gone(pool, tmp_p
     run, job = tmp_path / "run", make_job(tmp_path / "data", model, max_history=4)
     assert train(tmp_path / "data", model, run, epochs=1, max_history=4).validation is None
     metrics, names = evaluate(run), [None, *load_vocabulary(run, job.schema.fields[0]).to_pylist()]
-    sharded = pool.run(
-        3, partial(evaluate_split, Run.open(run), scoring_job(Run.open(run), job.data, 3, "cpu"), "test")
-    )
+    sharded = pool.run(3, Trial(Run.open(run), scoring_job(Run.open(run), job.data, 3, "cpu"), "test").evaluate)
     assert (sharded[0].rows, sharded[0].values) == (metrics.rows, pytest.approx(metrics.values, abs=1e-6))
     rows, items = real_rows(batches_of(job, "test", None)[1], "label", "item", GROUP), users_items(job.data)[1]
     lines = [f"{names[item]},{'|'.join(names[n] for n in items[user][:-1])}\n" for _, item, user in rows]
@@ -348,7 +347,7 @@ def test_ranking_metrics_equal_a_loop_over_the_whole_catalogue(pool, retriever, 
         if not n
     ]
     job = scoring_job(Run.open(run), run.parent / "data", workers, "cpu", cutoffs=cutoffs, diversity=diversity)
-    metrics = pool.run(workers, partial(evaluate_split, Run.open(run), job, "test"))[0]
+    metrics = pool.run(workers, Trial(Run.open(run), job, "test").evaluate)[0]
     assert metrics.rows == len(held_out) == 40
     for ours, ranker in [
         (metrics.values, partial(ranked, diversity=diversity)),

@@ -3,8 +3,21 @@
 from rec_dist.api.auditing import audit
 from rec_dist.api.preparing import prepare
 from rec_dist.api.recommending import recommend
+from rec_dist.api.reporting import compare, report
 from rec_dist.api.scoring import evaluate, predict
 from rec_dist.api.training import bench, train
 from rec_dist.api.trying import demo, doctor
 
-__all__ = ["audit", "bench", "demo", "doctor", "evaluate", "predict", "prepare", "recommend", "train"]
+__all__ = [
+    "audit",
+    "bench",
+    "compare",
+    "demo",
+    "doctor",
+    "evaluate",
+    "predict",
+    "prepare",
+    "recommend",
+    "report",
+    "train",
+]

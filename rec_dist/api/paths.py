@@ -6,3 +6,8 @@ PathLike = str | Path
 
 def as_paths(files: PathLike | Sequence[PathLike]) -> list[Path]:
     return [Path(files)] if isinstance(files, PathLike) else [Path(file) for file in files]
+
+
+def as_names(names: str | Sequence[str]) -> list[str]:
+    """A list, or text with commas between."""
+    return [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else list(names)

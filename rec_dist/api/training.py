@@ -5,9 +5,10 @@ from __future__ import annotations
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
-from rec_dist.api.paths import PathLike
+from rec_dist.api.paths import PathLike, as_names
+from rec_dist.api.reporting import compare
 from rec_dist.core.errors import UserError
 from rec_dist.core.outputs import local_path
 from rec_dist.core.progress import Message, Report, silent
@@ -15,12 +16,17 @@ from rec_dist.core.progress import Message, Report, silent
 if TYPE_CHECKING:
     from rec_dist.engine.bench import BenchResult
     from rec_dist.engine.loop import TrainResult
-    from rec_dist.engine.settings import Recipe
+    from rec_dist.engine.plans import PlannedRun
+    from rec_dist.reports.comparing import Comparison
 
 
+@overload
+def train(data: PathLike, model: str, out: PathLike, **options: Any) -> TrainResult: ...
+@overload
+def train(data: PathLike, model: list[str], out: PathLike, **options: Any) -> Comparison: ...
 def train(
     data: PathLike,
-    model: str,
+    model: str | list[str],
     out: PathLike,
     *,
     workers: int | None = None,
@@ -29,25 +35,34 @@ def train(
     overwrite: bool = False,
     report: Report = silent,
     **settings: Any,
-) -> TrainResult:
-    """Train `model` on prepared `data` into the run folder `out`. A resumed run keeps its settings unless given."""
-    from rec_dist.core.schema import Schema
-    from rec_dist.data.shards import check_shards
-    from rec_dist.engine import loop
-    from rec_dist.engine.job import Job
-    from rec_dist.engine.runs import Run, new_run, resumed_run
-    from rec_dist.launchers import launch
+) -> TrainResult | Comparison:
+    """Train `model` on prepared `data` into the run folder `out`. A resumed run keeps its settings unless given.
+
+    Several models, as a list or with commas between, train into `out`/MODEL in turn, and their comparison is returned.
+    """
+    from rec_dist.core.settings import overlay, read_config
+    from rec_dist.engine.plans import planned_run, planned_runs
 
     if resume and overwrite:
         raise UserError("--resume goes on with a run and --overwrite discards it: choose one")
-    data, out = Path(data), local_path(out).resolve()
-    run = Run.open(out) if resume else None
-    recipe = _recipe(model, run.settings_to_resume(model) if run else {}, config, settings)
-    job = Job.resolve(data, Schema.load(data), recipe, workers)
-    check_shards(data, job.schema, ["train", "valid"])
-    with resumed_run(run, job) if run else new_run(out, job, overwrite, report) as job:
+    data, out, models = Path(data), local_path(out).resolve(), as_names(model)
+    settings = overlay(read_config(config), settings)
+    if len(models) < 2:
+        return _trained(planned_run(data, "".join(models), out, settings, workers, resume, overwrite), report)
+    plans = planned_runs(data, models, out, settings, workers, resume, overwrite)
+    job = plans[0].job
+    for plan in plans:
+        _trained(plan, report)
+    return compare([plan.folder for plan in plans], workers=job.workers, device=job.device, report=report)
+
+
+def _trained(plan: PlannedRun, report: Report) -> TrainResult:
+    from rec_dist.engine import loop
+    from rec_dist.launchers import launch
+
+    with plan.opened(report) as job:
         report(Message(f"training {job}"))
-        return launch(partial(loop.train, job, out), job, report)
+        return launch(partial(loop.train, job, plan.folder), job, report)
 
 
 def bench(
@@ -63,18 +78,20 @@ def bench(
 ) -> BenchResult:
     """Time training steps for about `seconds`, on prepared `data` or a generated workload."""
     from rec_dist.core.schema import Schema
+    from rec_dist.core.settings import overlay, read_config
     from rec_dist.data.shards import check_shards
     from rec_dist.data.workloads import write_workload
     from rec_dist.engine import bench as timing
     from rec_dist.engine.checks import refuse_idle
     from rec_dist.engine.job import Job
+    from rec_dist.engine.settings import Recipe
     from rec_dist.launchers import launch
     from rec_dist.models.behaviour import BehaviourSettings
     from rec_dist.models.comirec import RetrievalSettings
 
     if workload and data:
         raise UserError("--workload generates data and --data names some: choose one")
-    recipe = _recipe(model, {}, config, settings)
+    recipe = Recipe.parse(model, overlay(read_config(config), settings))
     with TemporaryDirectory() as scratch:
         folder = Path(data or scratch)
         if not data:
@@ -87,10 +104,3 @@ def bench(
         job = job.fitted(report)
         report(Message(f"timing {job}"))
         return launch(partial(timing.bench, job, seconds), job, report)
-
-
-def _recipe(model: str, stored: dict[str, Any], config: PathLike | None, settings: dict[str, Any]) -> Recipe:
-    from rec_dist.core.settings import overlay, read_config
-    from rec_dist.engine.settings import Recipe
-
-    return Recipe.parse(model, overlay(overlay(stored, read_config(config)), settings))

@@ -2,14 +2,17 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from textwrap import wrap
 from typing import Any
 
 import rich.progress
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 
+from rec_dist.core.printing import printable, shortened
 from rec_dist.core.progress import Message, Progress, Report
 
 _SECONDS_BETWEEN_LOG_LINES = 10
@@ -17,6 +20,17 @@ _SECONDS_BETWEEN_LOG_LINES = 10
 
 def print_result(as_json: bool, values: dict[str, Any], *lines: str) -> None:
     print(json.dumps(values) if as_json else "\n".join(lines))
+
+
+def table_lines(headings: Sequence[str], rows: Sequence[Sequence[str]], note: str = "") -> list[str]:
+    """A blank line, then aligned columns: names on the left, and numbers to the right."""
+    cells = [[shortened(printable(cell)) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    lines = []
+    for name, *numbers in cells:
+        padded = [" " * (width - cell_len(cell)) + cell for cell, width in zip(numbers, widths[1:], strict=True)]
+        lines.append("   ".join([set_cell_size(name, widths[0]), *padded]).rstrip())
+    return ["", *lines, *(["", *wrap(note, 100)] if note else [])]
 
 
 @contextmanager

@@ -10,7 +10,8 @@ from typer import Argument, Option
 from rec_dist import api
 from rec_dist.cli.audit import audit
 from rec_dist.cli.display import print_result, show_progress
-from rec_dist.cli.options import Config, Device, Diversity, Json, Model, Overwrite, Run, Set, Workers, settings_of
+from rec_dist.cli.evaluate import compare, evaluate, print_comparison, write_report
+from rec_dist.cli.options import Config, Device, Json, Model, Overwrite, Run, Set, Workers, settings_of
 from rec_dist.cli.prepare import prepare
 from rec_dist.cli.recommend import recommend
 from rec_dist.core.errors import UserError
@@ -37,10 +38,13 @@ def train(
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Train a model, and keep the checkpoint that validates best."""
+    """Train a model, and keep the checkpoint that validates best. Several, such as lr,fm, are compared at the end."""
+    from rec_dist.engine.loop import TrainResult
+    from rec_dist.reports.comparing import Comparison
+
     settings = settings_of(api.train, assignments)
     with show_progress() as report:
-        result = api.train(
+        result: TrainResult | Comparison = api.train(
             data,
             model,
             out,
@@ -51,43 +55,27 @@ def train(
             report=report,
             **settings,
         )
+    if not isinstance(result, TrainResult):
+        print_comparison(as_json, result)
+        return
     values = asdict(result)
     del values["validation"]
     values |= result.validation.as_dict() if result.validation else {}
     speed = f" at {result.rows_per_s:,.0f} rows/s" if result.rows_per_s else ""
-    kept = f"validation {result.validation}" if result.validation else "the last, as there are no validation rows"
+    kept = f"the last, as the {result.split_name} split has no validation rows"
+    if result.validation:
+        kept = f"{result.validation.origin}: {result.validation}"
     print_result(
         as_json,
         values,
         f"{out}: {'stopped early after' if result.stopped_early else 'trained'} {result.steps:,} steps{speed}",
-        f"kept step {result.best_step:,}: {kept}",
+        f"kept step {result.best_step:,}, {kept}",
     )
 
 
-@app.command()
-def evaluate(
-    run: Run,
-    split: Annotated[str | None, Option(help="train, valid or test (default).")] = None,
-    data: Annotated[Path | None, Option(help="Labelled raw rows, or the prepared folder if it has moved.")] = None,
-    workers: Workers = None,
-    cutoffs: Annotated[str | None, Option(metavar="K,K", help="List lengths, for retrieval. Default: 20,50.")] = None,
-    diversity: Diversity = None,
-    device: Device = "auto",
-    as_json: Json = False,
-) -> None:
-    """Exact metrics of a run's best checkpoint."""
-    with show_progress() as report:
-        metrics = api.evaluate(
-            run,
-            split=split,
-            data=data,
-            workers=workers,
-            device=device,
-            cutoffs=cutoffs,
-            diversity=diversity,
-            report=report,
-        )
-    print_result(as_json, metrics.as_dict(), f"{split or data or 'test'}: {metrics}", *metrics.details())
+app.command()(evaluate)
+app.command()(compare)
+app.command("report")(write_report)
 
 
 @app.command()
@@ -144,7 +132,7 @@ def demo(model: Model = "deepfm", workers: Annotated[int, Option()] = 2, as_json
     """Generate synthetic Criteo-format rows, then prepare, train and test on them."""
     with show_progress() as report:
         metrics = api.demo(model=model, workers=workers, report=report)
-    print_result(as_json, metrics.as_dict(), f"{model} on synthetic data: test {metrics}")
+    print_result(as_json, metrics.as_dict(), f"{model} on synthetic data, {metrics.origin}: {metrics}")
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,8 @@ import torch
 from torch import Tensor
 
 from rec_dist.core.batch import Ids, Rows
+from rec_dist.core.ranks import Ranks
+from rec_dist.embeddings.layout import Layout, TableLayout
 from rec_dist.embeddings.rules import Step, TableOptimizer
 
 _INIT_BLOCK_ROWS = 16_384
@@ -83,6 +86,20 @@ class Embeddings(ABC):
 
     @abstractmethod
     def shards(self) -> list[TableShard]: ...
+
+    @abstractmethod
+    def sharding_of(self, table: str) -> tuple[str, Iterable[int]]:
+        """How the table is divided, and among which ranks."""
+
+    def layout(self, ranks: Ranks) -> Layout:
+        tables = []
+        for table, rows in self.tables.sizes.items():
+            sharding, workers = self.sharding_of(table)
+            tables.append(
+                TableLayout(table=table, rows=rows, width=self.tables.width, sharding=sharding, workers=tuple(workers))
+            )
+        held = sum(part.nbytes for shard in self.shards() for part in (shard.values, *shard.states.values()))
+        return Layout(tables=tuple(tables), worker_bytes=tuple(map(int, ranks.gather(held))))
 
     def initialise(self, seed: int) -> None:
         """Draw each block of rows from (seed, table, block), so that no value depends on the sharding."""

@@ -1,5 +1,6 @@
 """All tables in one, addressed by offsets. With several workers, each holds a whole copy."""
 
+from collections.abc import Iterable
 from importlib import import_module
 from itertools import accumulate
 
@@ -42,6 +43,9 @@ class LocalEmbeddings(Embeddings):
             shards.append(TableShard(table, 0, 0, self.values[start : start + size], states, replicated=True))
             start += size
         return shards
+
+    def sharding_of(self, table: str) -> tuple[str, Iterable[int]]:
+        return "local", range(self.ranks.size)
 
     def _allocate(self, width: int) -> Tensor:
         rows = sum(self.tables.sizes.values())

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -79,6 +79,17 @@ class ShardedEmbeddings(Embeddings):
     def shards(self) -> list[TableShard]:
         shards = [*(shard for _, shard in self._replicas.values()), *self._fused()]
         return [shard for shard in shards if shard.values.numel()]
+
+    def sharding_of(self, table: str) -> tuple[str, Iterable[int]]:
+        plan = self.plan
+        parts = [
+            plan.shardings[kind][key]
+            for kind in plan.slabs
+            for key, slab in plan.slabs[kind].items()
+            if slab.table == table
+        ]
+        workers = {rank for part in parts for rank in part.ranks or range(self.ranks.size)}
+        return ", ".join(dict.fromkeys(part.sharding_type for part in parts)), sorted(workers)
 
     def set_learning_rate(self, learning_rate: float) -> None:
         super().set_learning_rate(learning_rate)

@@ -9,7 +9,9 @@ from safetensors import SafetensorError
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.records import RecordFile
+from rec_dist.embeddings.layout import Layout
 from rec_dist.engine.learner import Learner
+from rec_dist.engine.meter import Stint
 from rec_dist.engine.network import Network
 from rec_dist.engine.schedule import Validation
 from rec_dist.engine.tensor_files import Optimizers, load_dense, load_tables, save_dense, save_tables
@@ -24,6 +26,18 @@ class TrainingState(RecordFile):
     step: int = 0
     best_step: int = 0
     history: tuple[Validation, ...] = ()
+    stints: tuple[Stint, ...] = ()
+    layout: Layout = Layout()  # of the latest stint
+    dense_parameters: int = 0
+
+    @property
+    def parameters(self) -> int:
+        return self.dense_parameters + self.layout.parameters
+
+    @property
+    def rows_per_s(self) -> float | None:
+        seconds = sum(stint.seconds for stint in self.stints)
+        return sum(stint.rows for stint in self.stints) / seconds if seconds else None
 
 
 def latest_state(run: Path) -> TrainingState | None:

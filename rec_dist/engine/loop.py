@@ -1,14 +1,10 @@
 """The one training loop. Every rank runs it, whichever launcher started them."""
 
-import json
 import math
-import time
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
-
-import torch
-from torch import Tensor
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Progress, Report
@@ -17,12 +13,13 @@ from rec_dist.engine.baselines import BASELINE, baseline_of, beside, starts_from
 from rec_dist.engine.checkpoints import TrainingState, latest_state, load_checkpoint, load_table_values, save_checkpoint
 from rec_dist.engine.job import Job
 from rec_dist.engine.learner import Learner
-from rec_dist.engine.runs import METRICS
+from rec_dist.engine.logs import Log, no_log, open_log
+from rec_dist.engine.meter import Meter
+from rec_dist.engine.network import Network
 from rec_dist.engine.schedule import Schedule, Validation
 from rec_dist.engine.tensor_files import NotFiniteError
-from rec_dist.metrics import Metrics
-
-_STEPS_PER_LOOK = 20  # reading the loss makes a GPU's host wait, so it is not done every step
+from rec_dist.metrics import Metrics, validation_metrics
+from rec_dist.metrics.figures import Origin
 
 
 @dataclass(frozen=True)
@@ -30,8 +27,9 @@ class TrainResult:
     steps: int
     best_step: int
     stopped_early: bool
-    rows_per_s: float | None  # over this job's training steps, if it took any
+    rows_per_s: float | None  # over this job's training steps after the first, if it took any
     validation: Metrics | None  # of the best checkpoint
+    split_name: str
 
 
 def train(job: Job, run: Path, ranks: Ranks, report: Report) -> TrainResult:
@@ -46,32 +44,54 @@ def train(job: Job, run: Path, ranks: Ranks, report: Report) -> TrainResult:
         if baseline and starts_from_baseline(job):
             load_table_values(run / BASELINE, baseline.best_step, learner.network)
     schedule = Schedule(settings, list(state.history))
-    learner.scale_learning_rates(schedule.rate_factor)
-
-    per_epoch, frequency = learner.reader.steps_per_epoch, Fraction(str(settings.validations_per_epoch))
-    last_step = min(settings.epochs * per_epoch, settings.max_steps or 2**62)
-    meter = _Meter(learner.reader.rows / per_epoch, per_epoch, last_step, report)
+    last_step = min(settings.epochs * learner.reader.steps_per_epoch, settings.max_steps or 2**62)
+    rows_per_s = None
     if schedule.exhausted or state.step >= last_step:
         limit = "patience" if schedule.exhausted else "max_steps" if last_step == settings.max_steps else "epochs"
         report(Message(f"nothing left to train: to go on, raise {limit} (now {getattr(settings, limit)}) with --set"))
-        last_step = state.step
+    else:
+        with open_log(run, state.step, report) if ranks.is_first else nullcontext(no_log) as log:
+            state = _take_steps(learner, schedule, state, last_step, run, log, report)
+        rows_per_s = state.stints[-1].rows_per_s
+    best = beside(schedule.best.metrics, baseline.validation if baseline else None) if schedule.best else None
+    return TrainResult(state.step, state.best_step, schedule.exhausted, rows_per_s, best, job.schema.split_name)
+
+
+def _take_steps(
+    learner: Learner, schedule: Schedule, state: TrainingState, last_step: int, run: Path, log: Log, report: Report
+) -> TrainingState:
+    """Train until `last_step` or until patience runs out, and return the last checkpoint's state."""
+    network, per_epoch = learner.network, learner.reader.steps_per_epoch
+    frequency = Fraction(str(schedule.settings.validations_per_epoch))
+    meter, earlier_stints = Meter(network.job, state.step + 1, learner.reader.rows / per_epoch), state.stints
+    layout = network.embeddings.layout(network.ranks)
+    learner.scale_learning_rates(schedule.rate_factor)
     step = state.step
     try:
         for step, loss in enumerate(learner.steps(state.step, last_step), state.step + 1):
             scheduled = step * frequency % per_epoch < frequency
-            pausing = scheduled or step == last_step
-            meter.count(step, loss, look=pausing)
+            pausing, epoch = scheduled or step == last_step, step / per_epoch
+            if reading := meter.count(step, loss, look=pausing):
+                log("train", {"step": step, "epoch": epoch, **reading, "rate_factor": schedule.rate_factor})
+                speed = f", {rate:,.0f} rows/s" if (rate := meter.stint.rows_per_s) else ""
+                report(Progress("training", step, last_step, f"epoch {epoch:.2f}, loss {reading['loss']:.4f}{speed}"))
             if not pausing:
                 continue
-            if job.schema.splits["valid"].rows:
-                schedule.history.append(_validate(learner, step, scheduled))
-                report(Message(f"epoch {step / per_epoch:.2f}: validation {schedule.history[-1].metrics}"))
-            best_step = schedule.best.step if schedule.best else step
-            next_state = TrainingState(step=step, best_step=best_step, history=tuple(schedule.history))
+            if network.job.schema.splits["valid"].rows:
+                metrics = _validate(network)
+                schedule.history.append(Validation(step=step, metrics=metrics, scheduled=scheduled))
+                log("valid", {"step": step, "epoch": epoch, **metrics.as_dict()})  # first, so no checkpoint lacks it
+                report(Message(f"epoch {epoch:.2f}: validation {metrics}"))
+            next_state = TrainingState(
+                step=step,
+                best_step=schedule.best.step if schedule.best else step,
+                history=tuple(schedule.history),
+                stints=(*earlier_stints, meter.stint),
+                layout=layout,
+                dense_parameters=sum(parameter.numel() for parameter in network.task.parameters()),
+            )
             save_checkpoint(run, learner, next_state)
             state = next_state
-            if ranks.is_first:
-                _write_metrics(run, state.history, per_epoch)
             if schedule.exhausted:
                 break
             learner.scale_learning_rates(schedule.rate_factor)
@@ -82,8 +102,7 @@ def train(job: Job, run: Path, ranks: Ranks, report: Report) -> TrainResult:
             f"the loss or the weights turned NaN or infinite by step {step:,}; {kept}. "
             "Start a new run with a lower learning_rate or table_learning_rate"
         ) from None
-    best = beside(schedule.best.metrics, baseline.validation if baseline else None) if schedule.best else None
-    return TrainResult(state.step, state.best_step, schedule.exhausted, meter.rows_per_s, best)
+    return state
 
 
 def _trained_baseline(job: Job, run: Path, ranks: Ranks, report: Report) -> TrainResult | None:
@@ -101,45 +120,8 @@ def _trained_baseline(job: Job, run: Path, ranks: Ranks, report: Report) -> Trai
     return result
 
 
-def _validate(learner: Learner, step: int, scheduled: bool) -> Validation:
-    metrics = learner.network.evaluate(learner.network.held_out("valid"))
+def _validate(network: Network) -> Metrics:
+    metrics = validation_metrics(network.outcomes(network.held_out("valid")), network.ranks)
     if not math.isfinite(metrics.cost("logloss")):
         raise NotFiniteError
-    return Validation(step=step, metrics=metrics, scheduled=scheduled)
-
-
-def _write_metrics(run: Path, history: tuple[Validation, ...], per_epoch: int) -> None:
-    lines = [{"step": entry.step, "epoch": entry.step / per_epoch, **entry.metrics.as_dict()} for entry in history]
-    (run / METRICS).write_text("".join(json.dumps(line) + "\n" for line in lines))
-
-
-class _Meter:
-    """Watches the loss and the speed, leaving out the time spent on validation and checkpoints."""
-
-    def __init__(self, rows_per_step: float, per_epoch: int, last_step: int, report: Report) -> None:
-        self._rows_per_step, self._per_epoch, self._last_step = rows_per_step, per_epoch, last_step
-        self._report = report
-        self._losses: list[Tensor] = []
-        self._steps, self._seconds = 0, 0.0
-        self.restart()
-
-    @property
-    def rows_per_s(self) -> float | None:
-        return self._steps * self._rows_per_step / self._seconds if self._steps else None
-
-    def restart(self) -> None:
-        self._since = time.perf_counter()
-
-    def count(self, step: int, loss: Tensor, look: bool) -> None:
-        self._losses.append(loss)
-        if len(self._losses) < _STEPS_PER_LOOK and not look:
-            return
-        mean = torch.stack(self._losses).mean().item()
-        if not math.isfinite(mean):
-            raise NotFiniteError
-        self._steps += len(self._losses)
-        self._seconds += time.perf_counter() - self._since
-        self._losses.clear()
-        self.restart()
-        detail = f"epoch {step / self._per_epoch:.2f}, loss {mean:.4f}, {self.rows_per_s:,.0f} rows/s"
-        self._report(Progress("training", step, self._last_step, detail))
+    return replace(metrics, origin=Origin.of(network.job.schema, "valid"))

@@ -13,7 +13,7 @@ from rec_dist.embeddings.base import Embeddings, Lookup
 from rec_dist.embeddings.local import LocalEmbeddings
 from rec_dist.embeddings.rules import TableOptimizer
 from rec_dist.engine.job import Job
-from rec_dist.metrics import Metrics
+from rec_dist.metrics import Outcomes
 from rec_dist.models import MODELS
 from rec_dist.tasks import task_for
 from rec_dist.tasks.base import Problem
@@ -54,7 +54,7 @@ class Network:
         return reader.batches(0, reader.steps_per_epoch)
 
     @torch.no_grad()
-    def evaluate(self, batches: Iterable[Columns]) -> Metrics:
+    def outcomes(self, batches: Iterable[Columns]) -> Outcomes:
         """Always in fp32, so that a score depends on the weights alone."""
         self.task.eval()
         return self.task.evaluate(((batch, rows) for batch, _, rows in self.looked_up(batches)), self.embeddings)

@@ -9,21 +9,34 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from rec_dist.core.errors import UserError
+from rec_dist.core.findings import Audit
 from rec_dist.core.outputs import check_replaceable, hidden_sibling
 from rec_dist.core.progress import Report
-from rec_dist.core.records import RecordFile
-from rec_dist.core.schema import Schema
+from rec_dist.core.records import Record, RecordFile
+from rec_dist.core.schema import LABEL, WEIGHT, Schema
 from rec_dist.data.histories import ITEMS_FILE
+from rec_dist.data.shards import row_groups
 from rec_dist.data.vocabularies import VOCABULARY_FILES, copy_vocabularies
 from rec_dist.engine.baselines import BASELINE
 from rec_dist.engine.checkpoints import CHECKPOINTS, TrainingState, latest_state
 from rec_dist.engine.checks import refuse_idle
 from rec_dist.engine.job import Job
+from rec_dist.engine.logs import LOG_FILES
 from rec_dist.engine.settings import RESUMABLE_SETTINGS, Recipe
 from rec_dist.transforms.leaves import Forest
 
-METRICS = "metrics.jsonl"
+
+class Period(Record):
+    """A stretch of time whose rows have shaped the model."""
+
+    first: float  # microseconds since 1970 or, if `numeric`, plain numbers
+    last: float
+    numeric: bool
+    split: str
+    data: Path
 
 
 class RunFile(RecordFile):
@@ -33,10 +46,18 @@ class RunFile(RecordFile):
     recipe: Recipe
     data: Path
     data_from_run: Path  # finds the data when both folders have moved together
+    click_rate: float  # of the training rows, by weight
+    periods: tuple[Period, ...]  # also those of any run that it started from
 
     @classmethod
-    def of(cls, job: Job, run: Path) -> Self:
-        return cls(recipe=job.recipe, data=job.data, data_from_run=Path(os.path.relpath(job.data, run)))
+    def of(cls, job: Job, run: Path, earlier: Self | None = None) -> Self:
+        return cls(
+            recipe=job.recipe,
+            data=job.data,
+            data_from_run=Path(os.path.relpath(job.data, run)),
+            click_rate=earlier.click_rate if earlier else _click_rate(job),
+            periods=earlier.periods if earlier else _periods(job),
+        )
 
 
 @dataclass(frozen=True)
@@ -55,6 +76,11 @@ class Run:
         if state is None:
             raise UserError(f"{self.folder} has no checkpoint yet: go on with `rec-dist train --resume`")
         return state
+
+    @property
+    def audit(self) -> Audit | None:
+        """That of its data, when training began."""
+        return Audit.load(self.folder) if (self.folder / Audit.file_name).is_file() else None
 
     def with_forest(self, job: Job) -> Job:
         return replace(job, forest=Forest.load(self.folder)) if job.needs_forest else job
@@ -84,13 +110,17 @@ class Run:
                 raise UserError(f"cannot resume with setting {name}={now[name]}: the run has {name}={before[name]}")
 
 
+def check_new_run(folder: Path, job: Job, overwrite: bool) -> None:
+    refuse_idle(job.recipe, job.schema)
+    copies = [Schema.file_name, Audit.file_name, ITEMS_FILE, VOCABULARY_FILES]
+    own_files = [*copies, *LOG_FILES, Forest.file_name, f"{CHECKPOINTS}/*/*", f"{BASELINE}/**/*"]
+    check_replaceable(folder, overwrite, RunFile.file_name, own_files)
+
+
 @contextmanager
 def new_run(folder: Path, job: Job, overwrite: bool, report: Report) -> Iterator[Job]:
     """Make RUN, and yield the job ready to start. If it fails before its first checkpoint, leave all as it was."""
-    refuse_idle(job.recipe, job.schema)
-    own_files = [Schema.file_name, Forest.file_name, ITEMS_FILE, VOCABULARY_FILES, METRICS, f"{CHECKPOINTS}/*/*"]
-    own_files.append(f"{BASELINE}/**/*")
-    check_replaceable(folder, overwrite, RunFile.file_name, own_files)
+    check_new_run(folder, job, overwrite)
     job = job.fitted(report)
     earlier = hidden_sibling(folder, "old")
     with ExitStack() as stack:
@@ -105,6 +135,8 @@ def new_run(folder: Path, job: Job, overwrite: bool, report: Report) -> Iterator
         copy_vocabularies(job.data, folder, job.schema.fields)
         if job.schema.sequences:
             shutil.copyfile(job.data / ITEMS_FILE, folder / ITEMS_FILE)
+        if (job.data / Audit.file_name).is_file():
+            Audit.load(job.data).save(folder)
         if job.forest:
             job.forest.save(folder)
         yield job
@@ -114,8 +146,27 @@ def new_run(folder: Path, job: Job, overwrite: bool, report: Report) -> Iterator
 def resumed_run(run: Run, job: Job) -> Iterator[Job]:
     run.check_resumable(job)
     with _claimed(run.folder):
-        RunFile.of(job, run.folder).save(run.folder)
+        RunFile.of(job, run.folder, run.file).save(run.folder)
         yield run.with_forest(job)
+
+
+def _click_rate(job: Job) -> float:
+    schema, train = job.schema, job.schema.splits["train"]
+    if not schema.weighted:
+        return train.clicks / train.rows
+    parts = (group.read(schema, [LABEL, WEIGHT]) for group in row_groups(job.data, schema, "train"))
+    others, clicks = sum((np.bincount(part[LABEL], part[WEIGHT], 2) for part in parts), np.zeros(2))
+    return float(clicks / (clicks + others))
+
+
+def _periods(job: Job) -> tuple[Period, ...]:
+    """Validation rows count, as they pick the checkpoint. Without a column of times, a period is only rows' numbers."""
+    source, periods = job.schema.source, {split: job.schema.splits[split].period for split in ("train", "valid")}
+    return tuple(
+        Period(first=period[0], last=period[1], numeric=source.numeric_time, split=split, data=job.data)
+        for split, period in periods.items()
+        if period and source.time
+    )
 
 
 def _keep_one(folder: Path, earlier: Path) -> None:

@@ -11,20 +11,11 @@ import numpy as np
 from rec_dist.core.errors import UserError
 from rec_dist.core.ranks import Ranks
 from rec_dist.metrics.curves import score_bins
-from rec_dist.metrics.estimates import Codes, Estimate, Floats, Interval, with_interval
-from rec_dist.metrics.origin import Origin
+from rec_dist.metrics.estimates import Codes, Estimate, Floats
+from rec_dist.metrics.figures import Figures, title
 from rec_dist.metrics.scores import ClickEstimates, Scores, entropy
 
-TITLES = {
-    "auc": "AUC",
-    "gauc": "GAUC",
-    "gauc_equal": "GAUC, equal weights",
-    "logloss": "logloss",
-    "normalised_entropy": "normalised entropy",
-    "calibration": "calibration",
-    "pr_auc": "PR-AUC",
-    "accuracy": "accuracy",
-}
+_ORDER = ("auc", "gauc", "gauc_equal", "logloss", "normalised_entropy", "calibration", "pr_auc", "accuracy")
 _UNBOUNDED = ("logloss", "calibration")
 _ROC_POINTS = 200
 
@@ -37,18 +28,11 @@ class Decile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class BinaryMetrics:
-    rows: int
-    values: dict[str, float | None]  # by the names in TITLES; None is undefined
-    intervals: dict[str, Interval | None] = field(default_factory=dict)
+class BinaryMetrics(Figures):
     groups: int | None = None
     deciles: tuple[Decile, ...] = ()
     roc: tuple[tuple[float, float], ...] = ()  # shares of the negatives and of the positives above a score
     slices: dict[str, list[tuple[str, "BinaryMetrics"]]] = field(default_factory=dict)  # by column; with their values
-    origin: Origin | None = None
-
-    def __getitem__(self, name: str) -> float | None:
-        return self.values[name]
 
     @property
     def auc(self) -> float | None:
@@ -63,13 +47,17 @@ class BinaryMetrics:
         loss = self["logloss"]
         return float("nan") if loss is None else loss
 
-    def text(self, name: str) -> str:
-        return with_interval(self[name], self.intervals.get(name))
+    @property
+    def headline(self) -> list[str]:
+        return [name for name in ("auc", "gauc", "logloss") if name in self.values]
+
+    @property
+    def extent(self) -> str:
+        return f"{self.rows:,} rows" + (f" in {self.groups:,} groups" if self.groups else "")
 
     def __str__(self) -> str:
-        figures = [f"{TITLES[name]} {self.text(name)}" for name in ("auc", "gauc", "logloss") if name in self.values]
-        note = " of one class only" if self.auc is None else ""
-        return f"{', '.join(figures)} on {self.rows:,} rows{note}"
+        figures = ", ".join(f"{title(name)} {self.text(name)}" for name in self.headline)
+        return f"{figures} on {self.extent}" + (", all of one class" if self.auc is None else "")
 
     def cost(self, monitor: str) -> float:
         return -self.auc if monitor == "auc" and self.auc is not None and isfinite(self.logloss) else self.logloss
@@ -80,12 +68,7 @@ class BinaryMetrics:
             for column, parts in self.slices.items()
         }
         optional = {"groups": self.groups, "deciles": [part._asdict() for part in self.deciles], "slices": slices}
-        present = {name: value for name, value in optional.items() if value}
-        origin = self.origin.as_dict() if self.origin else {}
-        return {**origin, "rows": self.rows, **self.values, "intervals": self.intervals, **present}
-
-    def details(self) -> list[str]:
-        return []
+        return super().as_dict() | {name: value for name, value in optional.items() if value}
 
 
 def headline_metrics(scores: Scores, ranks: Ranks) -> BinaryMetrics:
@@ -137,13 +120,13 @@ def _summaries(
             scaled = replace(estimate, values=estimate.values * scale, influence=estimate.influence * scale)
             values["normalised_entropy"], intervals["normalised_entropy"] = scaled.values, scaled.intervals(share=False)
     groups = [None] * len(rows) if sample.groups is None else sample.clusters[0].sums().astype(int).tolist()
-    defined = {name: [None if isnan(x) else x for x in values[name].tolist()] for name in TITLES if name in values}
+    defined = {name: [None if isnan(x) else x for x in values[name].tolist()] for name in _ORDER if name in values}
     return [
         BinaryMetrics(
             rows[at],
             {name: column[at] for name, column in defined.items()},
-            {name: intervals[name][at] for name in defined},
             groups[at],
+            intervals={name: intervals[name][at] for name in defined},
         )
         for at in range(len(rows))
     ]

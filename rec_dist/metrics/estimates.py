@@ -113,9 +113,3 @@ def numbered(keys: Codes) -> tuple[Codes, int]:
     """Each key's number, in order of first appearance, and how many differ."""
     encoded = pa.array(keys).dictionary_encode()
     return encoded.indices.to_numpy(), len(encoded.dictionary)
-
-
-def with_interval(value: float | None, interval: Interval | None) -> str:
-    if value is None:
-        return "undefined"
-    return f"{value:.4f} [{interval[0]:.4f}, {interval[1]:.4f}]" if interval else f"{value:.4f}"

@@ -2,20 +2,22 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from rec_dist.core.ranks import Ranks
+from rec_dist.metrics.estimates import Estimate, Floats, Sample
+from rec_dist.metrics.figures import Figures
 
 KGAT_DEPTH = 100
 
 
 @dataclass(frozen=True)
-class RankingMetrics:
-    rows: int  # users
+class RankingMetrics(Figures):
+    """Its rows are users."""
+
     values: dict[str, float]  # by names such as recall@50
     popularity: dict[str, float]  # the same, for recommending the most frequent training items to everyone
     watched: str
@@ -27,7 +29,15 @@ class RankingMetrics:
     def __str__(self) -> str:
         name = self.watched
         baselines = ", ".join(f"{baseline}: {values[name]:.4f}" for baseline, values in self.baselines.items())
-        return f"{name} {self[name]:.4f} ({baselines}) on {self.rows:,} users"
+        return f"{name} {self.text(name)} ({baselines}) on {self.extent}"
+
+    @property
+    def headline(self) -> list[str]:
+        return [self.watched.replace("recall", name) for name in ("recall", "ndcg", "hit")]
+
+    @property
+    def extent(self) -> str:
+        return f"{self.rows:,} users"
 
     @property
     def baselines(self) -> dict[str, dict[str, float]]:
@@ -37,20 +47,37 @@ class RankingMetrics:
         return -self[self.watched]
 
     def as_dict(self) -> dict[str, Any]:
-        return {"rows": self.rows, **self.values, **self.baselines}
-
-    def details(self) -> list[str]:
-        columns = {"model": self.values} | self.baselines
-        lines = [
-            f"{name:<18}" + "".join(f"{column[name]:>12.4f}" for column in columns.values()) for name in self.values
-        ]
-        return [" " * 18 + "".join(f"{heading:>12}" for heading in columns), *lines]
+        return super().as_dict() | self.baselines
 
 
-class RankingSums:
+class RankedUsers(NamedTuple):
+    """Each metric for each of one rank's users."""
+
+    values: dict[str, Floats]
+    popularity: dict[str, Floats]
+    watched: str
+
+    def estimates(self, ranks: Ranks) -> dict[str, Estimate]:
+        return _means(self.values, ranks)
+
+    def metrics(self, ranks: Ranks) -> RankingMetrics:
+        ours = self.estimates(ranks)
+        values, popularity = (
+            {name: float(mean.values[0]) for name, mean in means.items()}
+            for means in (ours, _means(self.popularity, ranks))
+        )
+        intervals = {name: mean.intervals(share=True)[0] for name, mean in ours.items()}
+        return RankingMetrics(
+            int(ours[self.watched].sample.sums()[0]), values, popularity, self.watched, intervals=intervals
+        )
+
+
+class ListJudge:
+    """Collects the metrics of one ranker's lists, user by user."""
+
     def __init__(self, categories: NDArray[np.int32] | None) -> None:
         self._categories = categories
-        self._sums: dict[str, NDArray[np.float64]] = defaultdict(lambda: np.zeros(2))
+        self._parts: dict[str, list[Floats]] = defaultdict(list)
 
     def add(
         self, cutoff: int, ranked: NDArray[np.integer], targets: Any, deeper: NDArray[np.integer] | None = None
@@ -81,12 +108,14 @@ class RankingSums:
         if self._categories is not None and len(ranks) > 1:
             values["diversity"] = _share_of_unlike_pairs(self._categories[ranked[real]])
         for name, value in values.items():
-            self._sums[f"{name}@{cutoff}"] += [value.sum(), len(value)]
+            self._parts[f"{name}@{cutoff}"].append(value)
 
-    def means(self, ranks: Ranks) -> tuple[int, dict[str, float]]:
-        """The number of users, and each metric."""
-        sums = ranks.sum(torch.tensor(np.array(list(self._sums.values())), device=ranks.device)).tolist()
-        return int(sums[0][1]), {name: total / users for name, (total, users) in zip(self._sums, sums, strict=True)}
+    def values(self) -> dict[str, Floats]:
+        return {name: np.concatenate(parts, dtype=float) for name, parts in self._parts.items()}
+
+
+def _means(by_user: dict[str, Floats], ranks: Ranks) -> dict[str, Estimate]:
+    return {name: Sample(ranks, len(values)).ratio(values) for name, values in by_user.items()}
 
 
 def _share_of_unlike_pairs(categories: NDArray[np.int32]) -> NDArray[np.float64]:

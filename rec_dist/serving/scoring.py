@@ -1,7 +1,6 @@
 """A run's best checkpoint, applied to prepared or raw rows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +10,11 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Progress, Report
 from rec_dist.core.ranks import Ranks
 from rec_dist.data.shards import Columns
-from rec_dist.engine.baselines import BASELINE, baseline_of, beside
 from rec_dist.engine.checkpoints import load_checkpoint
 from rec_dist.engine.job import Job
 from rec_dist.engine.network import SCORING_BATCH_SIZE, Network
 from rec_dist.engine.runs import Run
 from rec_dist.engine.settings import Recipe
-from rec_dist.metrics import Metrics
 from rec_dist.preparation.blocks import Block
 from rec_dist.preparation.encoding import Encoder
 from rec_dist.preparation.files import RawFiles
@@ -32,27 +29,6 @@ def scoring_job(run: Run, data: Path, workers: int | None, device: str, **change
     return run.with_forest(Job.resolve(data, run.schema, recipe, workers))
 
 
-def evaluate_split(run: Run, job: Job, split: str, ranks: Ranks, report: Report) -> Metrics:
-    network = best_network(run, job, ranks)
-    total = -(-job.schema.splits[split].rows // (SCORING_BATCH_SIZE * ranks.size))
-
-    def batches() -> Iterator[Columns]:
-        for done, columns in enumerate(network.held_out(split), 1):
-            yield columns
-            report(Progress("evaluating", done, total))
-
-    metrics = network.evaluate(batches())
-    if not (baseline := baseline_of(job)):
-        return metrics
-    network = best_network(replace(run, folder=run.folder / BASELINE), baseline, ranks)
-    return beside(metrics, network.evaluate(batches()))
-
-
-def evaluate_raw(run: Run, job: Job, raw: RawFiles, ranks: Ranks, report: Report) -> Metrics:
-    blocks = _encoded_blocks(run, raw, True, (), report)
-    return best_network(run, job, ranks).evaluate(batch for _, batches in blocks for batch in batches)
-
-
 @torch.no_grad()
 def predict(
     run: Run, job: Job, raw: RawFiles, out: Path, suffix: str, keep: Sequence[str], ranks: Ranks, report: Report
@@ -62,7 +38,7 @@ def predict(
     network.task.eval()
     count = 0
     with score_writer(out, suffix) as write:
-        for block, batches in _encoded_blocks(run, raw, False, keep, report):
+        for block, batches in encoded_blocks(run, raw, False, report, keep):
             logits = torch.cat([network.task(batch, rows) for batch, _, rows in network.looked_up(batches)])
             if len(overflowed := logits.isnan().nonzero()):
                 raise UserError(f"{block.place(int(overflowed[0]))}: its numbers are too large to score")
@@ -77,17 +53,23 @@ def best_network(run: Run, job: Job, ranks: Ranks) -> Network:
     return network
 
 
-def _encoded_blocks(
-    run: Run, raw: RawFiles, labelled: bool, keep: Sequence[str], report: Report
+def token_column(column: str) -> str:
+    return f"__tokens__{column}"
+
+
+def encoded_blocks(
+    run: Run, raw: RawFiles, labelled: bool, report: Report, keep: Sequence[str] = (), tokens: Sequence[str] = ()
 ) -> Iterator[tuple[Block, list[Columns]]]:
+    """Each block with its batches, which also hold the raw values of the columns `tokens`."""
     if run.schema.for_retrieval:
         raise UserError(f"{run.folder} ranks the catalogue, and scores no raw rows: use `rec-dist recommend`")
-    parser = Parser(run.schema.source, run.schema.fields, labelled)
+    parser = Parser(run.schema.source, run.schema.fields, labelled, id_columns=tokens)
     encode = Encoder(run.folder, run.schema.fields)
     done, total = 0, raw.stored_bytes
     for block in parser.blocks(raw, keep):
         rows = parser.parse(block)
         columns = encode(rows.features) | rows.targets
+        columns |= {token_column(name): rows.ids[name].to_numpy(zero_copy_only=False) for name in tokens}
         starts = range(0, len(rows), SCORING_BATCH_SIZE)
         yield block, [{name: column[at : at + SCORING_BATCH_SIZE] for name, column in columns.items()} for at in starts]
         done += block.stored_bytes

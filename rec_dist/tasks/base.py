@@ -16,7 +16,7 @@ from rec_dist.data.entries import Pooling
 from rec_dist.data.histories import Histories
 from rec_dist.data.shards import Columns
 from rec_dist.embeddings.base import Embeddings, Tables
-from rec_dist.metrics import Metrics
+from rec_dist.metrics import Outcomes
 from rec_dist.models.base import Model, ModelSettings
 from rec_dist.transforms.leaves import Forest
 
@@ -100,4 +100,5 @@ class Task(nn.Module, ABC, Generic[AnyBatch]):
     def losses(self, batch: AnyBatch, rows: Rows) -> list[LossTerm]: ...
 
     @abstractmethod
-    def evaluate(self, batches: Iterable[tuple[AnyBatch, Rows]], embeddings: Embeddings) -> Metrics: ...
+    def evaluate(self, batches: Iterable[tuple[AnyBatch, Rows]], embeddings: Embeddings) -> Outcomes:
+        """How the model fares on each of this rank's rows that has a weight, in their order."""

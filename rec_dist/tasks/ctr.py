@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
@@ -12,7 +13,6 @@ from rec_dist.data.reader import Reader
 from rec_dist.data.shards import Columns
 from rec_dist.embeddings.base import Embeddings, Tables
 from rec_dist.layers.pooling import sum_lists
-from rec_dist.metrics.binary import BinaryMetrics, headline_metrics
 from rec_dist.metrics.scores import Scores
 from rec_dist.tasks.base import LossTerm, Problem, Samples, Task
 from rec_dist.tasks.batching import Batcher
@@ -73,13 +73,17 @@ class CtrTask(Task[Batch]):
             terms.append(LossTerm(penalty, terms[0].weight))
         return terms
 
-    def evaluate(self, batches: Iterable[tuple[Batch, Rows]], embeddings: Embeddings) -> BinaryMetrics:
+    def evaluate(self, batches: Iterable[tuple[Batch, Rows]], embeddings: Embeddings) -> Scores:
         schema, ranks, parts = self.problem.schema, self.problem.ranks, []
         for batch, rows in batches:
             columns = self(batch, rows), batch.labels.bool(), batch.weights if schema.weighted else None, batch.groups
             real = (batch.weights > 0).cpu().numpy()
             parts.append([None if column is None else column.cpu().numpy()[real] for column in columns])
-        return headline_metrics(Scores.joined(parts), ranks)
+        scores = Scores.joined(parts)
+        if schema.source.group and scores.groups is not None:  # rows that lack a value have nothing in common
+            alone = np.flatnonzero(scores.groups == 0)
+            scores.groups[alone] = -1 - (alone * ranks.size + ranks.rank)
+        return scores
 
     def bias_and_raw(self, batch: Batch) -> Tensor:
         linear = torch.zeros_like(batch.labels) if self.bias is None else self.bias.expand(len(batch.labels))

@@ -16,7 +16,7 @@ from rec_dist.data.histories import load_categories
 from rec_dist.data.shards import Columns
 from rec_dist.embeddings.base import Embeddings, Tables
 from rec_dist.layers.sampled_softmax import sampled_softmax_losses
-from rec_dist.metrics.ranking import RankingMetrics, RankingSums
+from rec_dist.metrics.ranking import ListJudge, RankedUsers
 from rec_dist.models.comirec import RetrievalSettings
 from rec_dist.tasks.base import LossTerm, Problem, Samples, Task
 from rec_dist.tasks.catalogue import Catalogue, by_popularity
@@ -74,14 +74,14 @@ class RetrievalTask(Task[RetrievalBatch]):
         losses = sampled_softmax_losses(chosen, true, negatives, -self._log_expected(negative_ids, draws), places)
         return [LossTerm((losses * batch.weights).sum(), batch.weights.sum())]
 
-    def evaluate(self, batches: Iterable[tuple[RetrievalBatch, Rows]], embeddings: Embeddings) -> RankingMetrics:
+    def evaluate(self, batches: Iterable[tuple[RetrievalBatch, Rows]], embeddings: Embeddings) -> RankedUsers:
         catalogue, cutoffs, diversity = (
             self.catalogue(embeddings),
             sorted(set(self.settings.cutoffs)),
             self.settings.diversity,
         )
         categories = None if self._categories is None else self._categories.cpu().numpy()
-        ours, popular = RankingSums(categories), RankingSums(categories)
+        ours, popular = ListJudge(categories), ListJudge(categories)
         for batch, rows in batches:
             interests, targets = self.interests(batch, rows), batch.columns[TARGETS]
             longest = None if diversity else catalogue.retrieve(interests, max(cutoffs))[0]
@@ -89,8 +89,7 @@ class RetrievalTask(Task[RetrievalBatch]):
                 found = catalogue.retrieve(interests, cutoff, diversity)[0] if longest is None else longest[:, :cutoff]
                 ours.add(cutoff, found.cpu().numpy(), targets)
                 popular.add(cutoff, np.tile(self._by_popularity[:cutoff], (len(found), 1)), targets)
-        (users, values), (_, baseline) = (sums.means(self.problem.ranks) for sums in (ours, popular))
-        return RankingMetrics(users, values, baseline, watched=f"recall@{max(cutoffs)}")
+        return RankedUsers(ours.values(), popular.values(), watched=f"recall@{max(cutoffs)}")
 
     def interests(self, batch: RetrievalBatch, rows: Rows) -> Tensor:
         interests: Tensor = self.model(rows.listed_vectors, batch.lengths)

@@ -18,7 +18,7 @@ from rec_dist.data.histories import Ints
 from rec_dist.data.shards import Columns
 from rec_dist.embeddings.base import Embeddings, Tables
 from rec_dist.layers.messages import Hop
-from rec_dist.metrics.ranking import KGAT_DEPTH, RankingMetrics, RankingSums
+from rec_dist.metrics.ranking import KGAT_DEPTH, ListJudge, RankedUsers
 from rec_dist.models.bpr_mf import GraphSettings
 from rec_dist.tasks.base import LossTerm, Problem, Samples, Task
 from rec_dist.tasks.catalogue import Catalogue, by_popularity, own_items
@@ -75,7 +75,7 @@ class BprTask(Task[GraphBatch]):
         )
         return [LossTerm((losses * batch.weights).sum(), batch.weights.sum())]
 
-    def evaluate(self, batches: Iterable[tuple[GraphBatch, Rows]], embeddings: Embeddings) -> RankingMetrics:
+    def evaluate(self, batches: Iterable[tuple[GraphBatch, Rows]], embeddings: Embeddings) -> RankedUsers:
         [(batch, rows)] = batches
         ranks, split, cutoffs = self.problem.ranks, batch.columns["split"], sorted(set(self.settings.cutoffs))
         vectors, catalogue = self.users_and_catalogue(batch, rows)
@@ -84,17 +84,16 @@ class BprTask(Task[GraphBatch]):
             (catalogue, vectors),
             (Catalogue(popularity, catalogue.items, None, ranks), torch.ones_like(vectors[..., :1])),
         ]
-        sums = [RankingSums(None), RankingSums(None)]
+        judges = [ListJudge(None), ListJudge(None)]
         for start in range(0, len(vectors), _RANKED_USERS):
             part = slice(start, start + _RANKED_USERS)
             seen, targets = self._seen_and_targets(batch.columns[USERS][part], batch.columns[WEIGHT][part] > 0, split)
-            for (items, users), total in zip(rankers, sums, strict=True):
+            for (items, users), judge in zip(rankers, judges, strict=True):
                 ids, scores = items.retrieve(users[part], max(KGAT_DEPTH, *cutoffs), seen=seen)
                 found = (ids * scores.isfinite()).cpu().numpy()
                 for cutoff in cutoffs:
-                    total.add(cutoff, found[:, :cutoff], targets, deeper=found[:, : max(KGAT_DEPTH, cutoff)])
-        (count, values), (_, baseline) = (total.means(ranks) for total in sums)
-        return RankingMetrics(count, values, baseline, watched=f"recall@{cutoffs[0]}")
+                    judge.add(cutoff, found[:, :cutoff], targets, deeper=found[:, : max(KGAT_DEPTH, cutoff)])
+        return RankedUsers(judges[0].values(), judges[1].values(), watched=f"recall@{cutoffs[0]}")
 
     def users_and_catalogue(self, batch: GraphBatch, rows: Rows) -> tuple[Tensor, Catalogue]:
         vectors, users = self(batch, rows), len(batch.weights)

@@ -1,0 +1,93 @@
+"""Runs that are ready to start: settings, data and folder have all been checked, and nothing has been written."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rec_dist.core.errors import UserError
+from rec_dist.core.progress import Report
+from rec_dist.core.schema import Schema
+from rec_dist.core.settings import overlay, refuse_unknown
+from rec_dist.data.shards import check_shards
+from rec_dist.engine.job import Job
+from rec_dist.engine.runs import Run, RunFile, check_new_run, new_run, resumed_run
+from rec_dist.engine.settings import Recipe
+from rec_dist.models import MODELS
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    folder: Path
+    job: Job
+    resumed: Run | None
+    overwrite: bool
+
+    def opened(self, report: Report) -> AbstractContextManager[Job]:
+        return (
+            resumed_run(self.resumed, self.job)
+            if self.resumed
+            else new_run(self.folder, self.job, self.overwrite, report)
+        )
+
+
+def planned_run(
+    data: Path, model: str, out: Path, settings: dict[str, Any], workers: int | None, resume: bool, overwrite: bool
+) -> PlannedRun:
+    run = Run.open(out) if resume else None
+    recipe = Recipe.parse(model, overlay(run.settings_to_resume(model) if run else {}, settings))
+    job = Job.resolve(data, Schema.load(data), recipe, workers)
+    check_shards(data, job.schema, ["train", "valid"])
+    if run:
+        run.check_resumable(job)
+    else:
+        check_new_run(out, job, overwrite)
+    return PlannedRun(out, job, run, overwrite)
+
+
+def planned_runs(
+    data: Path,
+    models: Sequence[str],
+    out: Path,
+    settings: dict[str, Any],
+    workers: int | None,
+    resume: bool,
+    overwrite: bool,
+) -> list[PlannedRun]:
+    """One for each model, in `out`/MODEL, to be compared. Resuming starts those that had not been reached."""
+    refuse_unknown(models, MODELS, "model")
+    if len(set(models)) < len(models):
+        raise UserError("--model names a model twice")
+    if out.is_file() or (out / RunFile.file_name).exists():
+        raise UserError(f"{out} is a file or a run already, and several models need a folder for their runs")
+    started = [model for model in models if (out / model / RunFile.file_name).exists()]
+    if resume and not started:
+        raise UserError(f"{out} holds no run of {' or '.join(models)} to resume")
+    schema = Schema.load(data)
+    if not schema.splits[usual_split(schema)].rows:
+        raise UserError(f"{data} has no held-out rows to compare models on: train them one at a time")
+    check_shards(data, schema, ["test"])
+    plans = []
+    for model in models:
+        try:
+            own = _settings_of(model, models, settings)
+            plans.append(planned_run(data, model, out / model, own, workers, resume and model in started, overwrite))
+        except UserError as error:
+            raise UserError(f"{model}: {error}") from None
+    return plans
+
+
+def usual_split(schema: Schema) -> str:
+    """The one that runs are compared on."""
+    return "valid" if schema.splits["valid"].rows and not schema.splits["test"].rows else "test"
+
+
+def _settings_of(model: str, models: Sequence[str], settings: dict[str, Any]) -> dict[str, Any]:
+    """A setting goes to those of the models that have it, and one under a model's name to that model alone."""
+    names = {other: MODELS[other].settings_type.model_fields.keys() for other in models}
+    others = set(models).union(*names.values()) - names[model]
+    own = settings.get(model, {})
+    if not isinstance(own, dict):
+        raise UserError(f"expected its own settings under its name, as in --set {model}.epochs=2")
+    return overlay({name: value for name, value in settings.items() if name not in others}, own)

@@ -1,0 +1,135 @@
+"""A run's best checkpoint, judged on prepared or raw rows."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from rec_dist.core.errors import UserError
+from rec_dist.core.progress import Progress, Report
+from rec_dist.core.ranks import Ranks
+from rec_dist.core.schema import ROW, SPLITS, WEIGHT, Schema
+from rec_dist.core.settings import refuse_unknown
+from rec_dist.data.shards import Columns, check_shards
+from rec_dist.engine.baselines import BASELINE, baseline_of, beside
+from rec_dist.engine.job import Job
+from rec_dist.engine.network import SCORING_BATCH_SIZE, Network
+from rec_dist.engine.runs import Run
+from rec_dist.metrics import Metrics, Outcomes
+from rec_dist.metrics.binary import all_metrics, sliced_metrics
+from rec_dist.metrics.estimates import Codes
+from rec_dist.metrics.figures import Origin
+from rec_dist.metrics.ranking import RankedUsers
+from rec_dist.preparation.files import RawFiles
+from rec_dist.serving.scoring import best_network, encoded_blocks, scoring_job, token_column
+from rec_dist.serving.slices import MISSING, Slicer, id_names
+
+
+class Slicing(NamedTuple):
+    codes: Codes  # by row
+    names: Callable[[Sequence[int]], dict[int, str]]  # of some codes, in the order to show them
+
+
+class Scored(NamedTuple):
+    """One rank's rows, less those of weight 0."""
+
+    outcomes: Outcomes
+    numbers: Codes | None  # in the input, where preparing has shuffled them
+    slicings: dict[str, Slicing]
+
+
+def is_raw(data: Path | None) -> bool:
+    return data is not None and not (data / Schema.file_name).exists()
+
+
+@dataclass(frozen=True)
+class Trial:
+    run: Run
+    job: Job
+    rows: str | Path  # a split, or raw files
+    slicers: Sequence[Slicer] = ()
+
+    @classmethod
+    def of(
+        cls, run: Run, split: str | None, data: Path | None, by: Sequence[str], workers: int | None, **settings: Any
+    ) -> Self:
+        """`data` is raw rows, or the prepared folder if it has moved. All is checked before any worker starts."""
+        raw = is_raw(data)
+        slicers = [Slicer.of(column, run.schema, raw) for column in dict.fromkeys(by)]
+        if data is not None and raw:
+            if split is not None or workers not in (None, 1):
+                raise UserError("a raw file is evaluated whole, by one worker: leave out --split and --workers")
+            RawFiles.find([data])
+            return cls(run, scoring_job(run, run.folder, 1, **settings), data, slicers)
+        split = split or "test"
+        refuse_unknown([split], SPLITS, "split")
+        folder = run.find_data(data)
+        job = scoring_job(run, folder, workers, **settings)
+        if not job.schema.splits[split].rows:
+            raise UserError(f"{folder} has no {split} rows")
+        check_shards(folder, job.schema, [split])
+        return cls(run, job, split, slicers)
+
+    @property
+    def origin(self) -> Origin:
+        return (
+            Origin("raw", file=str(self.rows)) if isinstance(self.rows, Path) else Origin.of(self.run.schema, self.rows)
+        )
+
+    def evaluate(self, ranks: Ranks, report: Report) -> Metrics:
+        return self.metrics(self.score(ranks, report), ranks, report)
+
+    def score(self, ranks: Ranks, report: Report) -> Scored:
+        network, kept = best_network(self.run, self.job, ranks), defaultdict(list)
+        sources = {s.column: s.field.name if s.field else token_column(s.column) for s in self.slicers}
+
+        def keeping(columns: Columns) -> Columns:
+            for name in columns.keys() & {ROW, *sources.values()}:
+                kept[name].append(columns[name][columns[WEIGHT] > 0] if WEIGHT in columns else columns[name])
+            return columns
+
+        outcomes = network.outcomes(map(keeping, self._batches(network, report)))
+        whole = {name: np.concatenate(parts) for name, parts in kept.items()}
+        slicings = {slicer.column: self._slicing(slicer, whole[sources[slicer.column]]) for slicer in self.slicers}
+        return Scored(outcomes, whole.get(ROW), slicings)
+
+    def metrics(self, scored: Scored, ranks: Ranks, report: Report) -> Metrics:
+        outcomes, click_rate = scored.outcomes, self.run.file.click_rate
+        if isinstance(outcomes, RankedUsers):
+            return replace(beside(outcomes.metrics(ranks), self._baseline(ranks, report)), origin=self.origin)
+        metrics = replace(all_metrics(outcomes, ranks, click_rate), origin=self.origin)
+        for column, (codes, names) in scored.slicings.items():
+            parts = sliced_metrics(outcomes, codes, ranks, click_rate)
+            metrics.slices[column] = [(name, parts[code]) for code, name in names(list(parts)).items()]
+        return metrics
+
+    def _baseline(self, ranks: Ranks, report: Report) -> Metrics | None:
+        job = baseline_of(self.job)
+        return (
+            Trial(replace(self.run, folder=self.run.folder / BASELINE), job, self.rows).evaluate(ranks, report)
+            if job
+            else None
+        )
+
+    def _batches(self, network: Network, report: Report) -> Iterator[Columns]:
+        if isinstance(self.rows, Path):
+            tokens = [slicer.column for slicer in self.slicers if not slicer.field]
+            for _, batches in encoded_blocks(self.run, RawFiles.find([self.rows]), True, report, tokens=tokens):
+                yield from batches
+            return
+        total = -(-self.job.schema.splits[self.rows].rows // (SCORING_BATCH_SIZE * network.ranks.size))
+        for done, columns in enumerate(network.held_out(self.rows), 1):
+            yield columns
+            report(Progress(f"evaluating {self.job.recipe.model}", done, total))
+
+    def _slicing(self, slicer: Slicer, values: Any) -> Slicing:
+        if slicer.field:
+            return Slicing(values, partial(id_names, self.run.folder, slicer.field))
+        encoded = pa.array(values, pa.large_string()).dictionary_encode()
+        names = [name or MISSING for name in encoded.dictionary.to_pylist()]
+        return Slicing(encoded.indices.to_numpy(), lambda codes: {code: names[code] for code in codes})
