@@ -23,10 +23,10 @@ def audit(
         lines += ["", f"{finding.kind}: {finding.summary}", *(f"  such as {example}" for example in finding.examples)]
         lines.append(f"  remedy: {finding.remedy}")
     lines += [""] * bool(result.notes) + [f"note: {note.summary}" for note in result.notes]
-    values = result.model_dump(exclude={"format_version"}) | {"verdict": result.verdict}
+    values = result.model_dump(exclude={"format_version"})
     if measured := result.measurement:
         values["measurement"]["added_auc"] = measured.added_auc
         scores = f"{measured.leaking_auc:.4f} on this split and {measured.clean_auc:.4f} on a clean one"
         lines += ["", f"the leakage adds {measured.added_auc:+.4f} AUC: a small {measured.model} scores {scores}"]
-    print_result(as_json, values, *lines)
+    print_result(as_json, {"verdict": result.verdict, **values}, *lines)
     raise Exit(1 if result.findings else 0)

@@ -13,6 +13,7 @@ from rec_dist.preparation.keys import Keys, keys_of, mix, mixed
 _SAMPLE_ROWS = 2048
 _MOST_COLUMNS = 32  # leaving the others out can only raise the chance of a repeat
 _LEAST_PAIRS = 10
+_NEGLIGIBLE = 1e-9  # the chance that a row has any twin
 
 
 def cell_keys(column: pa.Array) -> Keys:
@@ -20,12 +21,12 @@ def cell_keys(column: pa.Array) -> Keys:
     if is_list(column):
         return _list_keys(cell_keys(column.flatten()), list_lengths(column))
     if pa.types.is_floating(column.type):  # the same whichever precision a file has
-        column = pa.array(np.asarray(column, np.float32).astype(np.float64))
+        return np.asarray(column, np.float32).view(np.uint32).astype(np.uint64)
     return keys_of(column)
 
 
 def fingerprints(columns: Sequence[Keys]) -> Keys:
-    prints = np.zeros(len(columns[0]), np.uint64)
+    prints = np.ones(len(columns[0]), np.uint64)
     for keys in columns:
         _absorb(prints, keys)
     return prints
@@ -37,23 +38,28 @@ def with_labels(prints: Keys, labels: NDArray[np.int32]) -> NDArray[np.int64]:
 
 
 class RowSample:
-    """The keys of a uniform sample of the rows, whichever blocks those come in."""
+    """The keys of a uniform sample of the rows, whichever blocks those come in: the rows of the lowest random ranks."""
 
     def __init__(self) -> None:
         self._ranks = np.zeros(0, np.uint64)
-        self._keys: list[Keys] = []
-        self._seen = 0
+        self._keys: list[Keys] = []  # each [columns, rows]
+        self._limit, self._seen = np.uint64(2**64 - 1), 0
 
     def add(self, columns: Sequence[Keys]) -> None:
-        ranks = mixed(self._seen + np.arange(len(columns[0])))
+        ranks = mixed(np.arange(self._seen, self._seen + len(columns[0])))
         self._seen += len(ranks)
-        full = len(self._ranks) == _SAMPLE_ROWS
-        rows = np.flatnonzero(ranks < self._ranks.max()) if full else np.argsort(ranks)[:_SAMPLE_ROWS]
-        if len(rows):
-            ranks = np.append(self._ranks, ranks[rows])
-            kept = np.argsort(ranks)[:_SAMPLE_ROWS]
-            keys = np.concatenate([*self._keys, np.stack([column[rows] for column in columns], axis=1)])
-            self._ranks, self._keys = ranks[kept], [keys[kept]]
+        rows = np.flatnonzero(ranks < self._limit)
+        rows = rows[np.argsort(ranks[rows])[:_SAMPLE_ROWS]]
+        self._ranks = np.append(self._ranks, ranks[rows])
+        self._keys.append(np.stack([column.take(rows) for column in columns]))
+        if len(self._ranks) >= 2 * _SAMPLE_ROWS:
+            self._trim()
+
+    def _trim(self) -> Keys:
+        kept = np.argsort(self._ranks)[:_SAMPLE_ROWS]
+        self._ranks, self._keys = self._ranks[kept], [np.concatenate(self._keys, axis=1).take(kept, axis=1)]
+        self._limit = self._ranks[-1]
+        return self._keys[0]
 
     def repeat_chance(self) -> float:
         """The chance that two rows agree in all columns, if neither is a copy of the other.
@@ -61,7 +67,7 @@ class RowSample:
         It is the product of each column's chance to agree, given that the column which foretells it best does: an
         item's category adds nothing to the item. Rows that agree throughout may be copies, and so foretell nothing.
         """
-        columns = np.ascontiguousarray(self._keys[0].T)
+        columns = self._trim()
         pairs, identical = len(self._ranks) * (len(self._ranks) - 1) // 2, _equal_pairs(fingerprints(list(columns)))
         agreeing = np.array([_equal_pairs(keys) for keys in columns])
         chance, order = 1.0, np.argsort(agreeing, kind="stable")[:_MOST_COLUMNS]
@@ -72,6 +78,8 @@ class RowSample:
                 if (others := agreeing[other] - identical) >= _LEAST_PAIRS
             ]
             chance *= max([(agreeing[column] + 1) / (pairs + 1), *given])
+            if chance * self._seen < _NEGLIGIBLE:
+                break
         return float(chance)
 
 
@@ -91,14 +99,14 @@ def _pairs_in_runs(keys: Keys) -> int:
 @njit(nogil=True, cache=True)
 def _absorb(prints: Keys, keys: Keys) -> None:
     for row in range(len(prints)):
-        prints[row] = mix(prints[row] + np.uint64(1)) ^ keys[row]
+        prints[row] = mix(prints[row] ^ keys[row])
 
 
 @njit(nogil=True, cache=True)
 def _list_keys(entries: Keys, lengths: NDArray[np.integer]) -> Keys:
-    keys, at = np.zeros(len(lengths), np.uint64), 0
+    keys, at = np.ones(len(lengths), np.uint64), 0
     for row, length in enumerate(lengths):
         for entry in entries[at : at + length]:
-            keys[row] = mix(keys[row] + np.uint64(1)) ^ entry
+            keys[row] = mix(keys[row] ^ entry)
         at += length
     return keys

@@ -31,8 +31,8 @@ class Packed(NamedTuple):
 
     @classmethod
     def mapped(cls, path: Path) -> Self:
-        """The file's own cells, to read or change a few columns without loading the rest. It has no entries."""
-        return cls(np.load(path, mmap_mode="r+"), np.zeros(0, np.int32))
+        """The file's own cells, to read a few columns without loading the rest. It has no entries."""
+        return cls(np.load(path, mmap_mode="r"), np.zeros(0, np.int32))
 
 
 class Packing:

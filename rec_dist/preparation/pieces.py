@@ -3,8 +3,11 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
+from rec_dist.core.schema import ROW, TIME
+from rec_dist.data.shards import Columns
 from rec_dist.preparation.packing import Packed, Packing
 from rec_dist.preparation.splits import Positions, shuffled_positions
 
@@ -17,14 +20,15 @@ class Piece(NamedTuple):
 
 
 class Pieces(list[Piece]):
-    def __init__(self, packing: Packing, seed: int) -> None:
-        self._packing, self._seed = packing, seed
+    """Blocks are parsed side by side, before it is known how many rows precede them, and so numbered on loading."""
+
+    def __init__(self, packing: Packing, seed: int, timed_by_row: bool) -> None:
+        self._packing, self._seed, self._timed_by_row = packing, seed, timed_by_row
         self.rows = [0, 0, 0]  # by origin
 
-    def add(self, path: Path, origin: int, rows: int) -> Piece:
+    def add(self, path: Path, origin: int, rows: int) -> None:
         self.append(Piece(path, origin, self.rows[origin], rows))
         self.rows[origin] += rows
-        return self[-1]
 
     def positions(self, piece: Piece) -> Positions:
         """Each origin is shuffled by itself, so that ready-made splits do not change the training rows' order."""
@@ -32,7 +36,17 @@ class Pieces(list[Piece]):
         return positions + sum(self.rows[: piece.origin])
 
     def column(self, piece: Piece, name: str) -> NDArray[Any]:
-        return self._packing.single(Packed.mapped(piece.path), name).copy()
+        numbers = self._numbers(piece)
+        return np.array(numbers[name] if name in numbers else self._packing.single(Packed.mapped(piece.path), name))
 
-    def replace(self, piece: Piece, name: str, column: NDArray[Any]) -> None:
-        self._packing.replace(Packed.mapped(piece.path), name, column)
+    def take(self, piece: Piece) -> Packed:
+        """Once for each piece, which then frees its space."""
+        packed = Packed.load(piece.path)
+        piece.path.unlink()
+        for name, column in self._numbers(piece).items():
+            self._packing.replace(packed, name, column)
+        return packed
+
+    def _numbers(self, piece: Piece) -> Columns:
+        rows = np.arange(piece.first_row, piece.first_row + piece.rows)
+        return {ROW: rows} | ({TIME: rows + 1.0 + sum(self.rows[: piece.origin])} if self._timed_by_row else {})

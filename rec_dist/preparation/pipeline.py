@@ -32,8 +32,8 @@ from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.fingerprints import RowSample, cell_keys, fingerprints, with_labels
 from rec_dist.preparation.fitting import FieldFitter, with_vocabulary
 from rec_dist.preparation.formats import FORMATS, Plan
-from rec_dist.preparation.keys import Codes, Keys, keys_of, mixed
-from rec_dist.preparation.packing import Packed, Packing
+from rec_dist.preparation.keys import Codes, Keys, keys_of
+from rec_dist.preparation.packing import Packing
 from rec_dist.preparation.parsing import Parser
 from rec_dist.preparation.pieces import Piece, Pieces
 from rec_dist.preparation.sequences.pipeline import SEQUENCE_FILES, SEQUENCE_FORMATS, prepare_sequences
@@ -150,7 +150,7 @@ class _Preparation:
         self._provenance = provenance_layout(plan.source)
         users = [pa.field(USER, pa.int32())] if plan.user else []
         self._packing = Packing(pa.schema([*shard_layout(plan.fields, self._weighted), *self._provenance, *users]))
-        self._pieces = Pieces(self._packing, settings.seed)
+        self._pieces = Pieces(self._packing, settings.seed, timed_by_row=plan.source.order == "row")
         self._sample = RowSample()
         self._words = 0
 
@@ -159,7 +159,7 @@ class _Preparation:
         for origin, files in enumerate(inputs):
             blocks = enumerate(self._parser.blocks(files), len(self._pieces))
             for path, keys, words, stored_bytes in map_in_threads(self._set_aside, blocks):
-                self._number(self._pieces.add(path, origin, len(keys[0])))
+                self._pieces.add(path, origin, len(keys[0]))
                 self._sample.add(keys)
                 self._words += words
                 done += stored_bytes
@@ -173,7 +173,7 @@ class _Preparation:
         columns = self._fitter.provisional(rows.features, keys) | rows.targets
         columns |= {name: self._counters[name].code(tokens) for name, tokens in ids.items()}
         keys |= {SESSION: cell_keys(ids[SESSION])} if SESSION in ids else {}
-        keys |= {GROUP: mixed(columns[GROUP])} if GROUP in columns else {}
+        keys |= {GROUP: columns[GROUP].view(np.uint64)} if GROUP in columns else {}
         keys |= {TIME: keys_of(pa.array(rows.times))} if rows.times is not None else {}
         columns[FINGERPRINT] = with_labels(fingerprints([*keys.values()]), columns[LABEL])
         columns[ROW] = np.zeros(len(rows), np.int64)
@@ -182,13 +182,6 @@ class _Preparation:
         packed = self._packing.pack(columns)
         packed.save(path)
         return _SetAside(path, [*keys.values()], packed.cells.size + packed.entries.size, block.stored_bytes)
-
-    def _number(self, piece: Piece) -> None:
-        """Blocks are parsed side by side, so only now is it known how many rows came before."""
-        rows = np.arange(piece.first_row, piece.first_row + piece.rows)
-        self._pieces.replace(piece, ROW, rows)
-        if self._source.order == "row":
-            self._pieces.replace(piece, TIME, rows + 1.0 + sum(self._pieces.rows[: piece.origin]))
 
     def shuffle(self) -> Shuffler:
         pieces, total = self._pieces, sum(self._pieces.rows)
@@ -199,8 +192,7 @@ class _Preparation:
         times: list[float] = []  # the first and last of each piece
 
         def deal(piece: Piece) -> tuple[Splits, Columns]:
-            packed, positions = Packed.load(piece.path), pieces.positions(piece)
-            piece.path.unlink()
+            packed, positions = pieces.take(piece), pieces.positions(piece)
             columns, ready_made = self._packing.unpack(packed), piece.origin != TRAIN
             splits = np.full(piece.rows, piece.origin, np.uint8) if ready_made else splitter(columns, positions)
             self._fitter.observe(columns, splits == TRAIN, positions)
