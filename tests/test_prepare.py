@@ -11,7 +11,7 @@ from samples import contents, line, read_split, vocabulary
 
 from rec_dist import prepare
 from rec_dist.core.schema import SPLITS
-from rec_dist.preparation import pipeline, text
+from rec_dist.preparation import click_logs, text
 from rec_dist.preparation.encoding import Encoder
 from rec_dist.preparation.keys import KeyIndex, keys_of
 from rec_dist.preparation.splits import shuffled_positions
@@ -37,8 +37,8 @@ def rows_by_serial(data):
 @pytest.fixture
 def small_pieces(monkeypatch):
     monkeypatch.setattr(text, "BLOCK_BYTES", 5000)
-    monkeypatch.setattr(pipeline, "BUCKET_ROWS", 300)
-    monkeypatch.setattr(pipeline, "GROUP_ROWS", 70)
+    monkeypatch.setattr(click_logs, "BUCKET_ROWS", 300)
+    monkeypatch.setattr(click_logs, "GROUP_ROWS", 70)
 
 
 @pytest.mark.parametrize(("position", "expected"), [("last", [1, 1, 4, 1, 2]), ("first", [1, 3, 6, 1, 2])])

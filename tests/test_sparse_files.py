@@ -8,13 +8,13 @@ from samples import contents
 from tables import UNSEEN, decoded, sparse_lines
 
 from rec_dist import UserError, predict, prepare, train
-from rec_dist.preparation import pipeline, text
+from rec_dist.preparation import click_logs, text
 
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
     monkeypatch.setattr(text, "BLOCK_BYTES", 3000)
-    monkeypatch.setattr(pipeline, "BUCKET_ROWS", 64)
+    monkeypatch.setattr(click_logs, "BUCKET_ROWS", 64)
 
 
 def prepared(kind, folder, content, **settings):

@@ -18,7 +18,7 @@ from tables import LARGE_IDS, SERIAL, UNSEEN, changed, click_log, decoded, save,
 from rec_dist import UserError, prepare
 from rec_dist.core.schema import SPLITS, WEIGHT
 from rec_dist.data.shards import row_groups
-from rec_dist.preparation import fitting, parquet, pipeline, text
+from rec_dist.preparation import click_logs, fitting, parquet, splitters, text
 
 ROWS = click_log()
 STORE = Path(__file__).parent / "petastorm_store" / "store"
@@ -37,8 +37,8 @@ def prepared(tmp_path):
 def small_pieces(monkeypatch):
     monkeypatch.setattr(text, "BLOCK_BYTES", 3000)
     monkeypatch.setattr(parquet, "BLOCK_BYTES", 3000)
-    monkeypatch.setattr(pipeline, "BUCKET_WORDS", 2000)
-    monkeypatch.setattr(pipeline, "GROUP_ROWS", 30)
+    monkeypatch.setattr(click_logs, "BUCKET_WORDS", 2000)
+    monkeypatch.setattr(click_logs, "GROUP_ROWS", 30)
 
 
 @pytest.mark.parametrize("name", ["in.csv", "in.jsonl", "in.parquet"])
@@ -163,7 +163,7 @@ def test_held_out_rows_shape_nothing(prepared, tmp_path, monkeypatch, split):
 @pytest.mark.parametrize("sample", [100, 1000])
 @pytest.mark.parametrize("as_number", [False, True])
 def test_a_split_by_time_trains_on_the_past(prepared, small_pieces, monkeypatch, sample, as_number):
-    monkeypatch.setattr(pipeline, "TIME_SAMPLE_ROWS", sample)
+    monkeypatch.setattr(splitters, "TIME_SAMPLE_ROWS", sample)
     rows = changed(ROWS, when=lambda when: int(when.timestamp())) if as_number else ROWS
     schema, found = prepared(rows, time="when", **SERIAL)
     times = [[r["when"] for r, s in zip(rows, found, strict=True) if s["split"] == split] for split in SPLITS]

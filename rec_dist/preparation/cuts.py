@@ -62,7 +62,12 @@ class SessionSpans:
 
 
 def check_filled(rows: Sequence[int] | NDArray[np.integer], settings: SplitSettings, period: str) -> None:
-    """Refuse a split by time that leaves no `rows` where some are wanted. `period` is that of all rows, in words."""
+    """Refuse a split by time that leaves too few `rows` in a split. `period` is that of all rows, in words."""
+    if settings.split == "time-session" and not settings.gap and 2 * (lost := sum(rows[LEFT_OUT:])) > sum(rows):
+        raise UserError(
+            f"{lost:,} of {sum(rows):,} rows are in sessions that last past a cut, and would be left out: pass "
+            "--split time or --split session, and name a column of users with --group"
+        )
     for name, count, share in zip(SPLITS, rows, settings.ratios, strict=False):
         if share and not count:
             causes = ["other cuts" if settings.cuts else "other ratios", *["a shorter gap"] * bool(settings.gap)]
