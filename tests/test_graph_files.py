@@ -149,7 +149,12 @@ def test_files_as_people_save_them_give_the_same_bytes(release, monkeypatch):
     monkeypatch.setattr("rec_dist.preparation.text.BLOCK_BYTES", 300)
     train = [f"{user}\t00{item}  {item} \r" for user, item in TRAIN[::-1]]
     triples = ["\t".join(triple) + "\r" for triple in TRIPLES[::-1] + TRIPLES[:30]]
-    files = {"train": ["\ufeff77", "", "\t\t", *train], "kg_final": None, "KG_final.txt.gz": triples, "notes": ["a b"]}
+    files = {
+        "train": ["\ufeff77", "", "\t\t", *train, *[" \t "] * 200],
+        "kg_final": None,
+        "KG_final.txt.gz": triples,
+        "notes": ["a b"],
+    }
     assert content(release(files, "messy")) == content(clean)
 
 
@@ -255,7 +260,8 @@ def test_a_ready_made_test_table_stays_as_given(tables, tmp_path):
         ({"pairs": [("i1", "Q1")]}, "data.link links no item to an entity of .*data.kg"),
         ({"facts": [*FACTS[:2], ("m.1", "", "m.2")]}, "data.kg, line 3, column 2: expected an id"),
         ({"facts": [*FACTS[:2], ("m.1", "m.2")]}, "data.kg, line 3, column 3: expected 3 columns"),
-        ({"headers": ("", "from by to", "")}, "data.kg, line 1, column 1: 'from' looks like a header"),
+        ({"headers": ("", "from by to", "")}, "data.kg, line 1, column 1: 'from' looks like a title or an unknown"),
+        ({"facts": [("My graph", "", ""), ("h", "r", "t"), *FACTS]}, "data.kg, line 1: .* lines above h, r, t"),
         ({"headers": ("", "head by tail", "")}, "cannot tell which column is the relation: call it relation"),
         ({"rows": [(*row, "1") for row in NAMED]}, "data.inter, line 1: .* found 3 .* --user 1 --item 2"),
         ({"split": "user"}, "does not suit kgat"),

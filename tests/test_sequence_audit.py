@@ -182,6 +182,12 @@ def test_ready_made_splits_are_kept_and_audited(prepare):
     assert counts(leaky)["duplicate"] == 110
 
 
+def test_a_split_that_filtering_empties_is_named(prepare):
+    messages = []
+    prepare(test=[ROWS[0] | {"user_id": "new"}], report=messages.append)
+    assert "warning: that leaves test empty" in str(messages)
+
+
 def test_a_splits_identity_follows_its_rows(prepare):
     def identities(out, rows=ROWS, **settings):
         schema = Schema.load(prepare(rows, out, cuts="400000,500000", **settings))
@@ -207,6 +213,7 @@ def test_training_reads_no_times(prepare):
         ({"gap": "2d"}, "the times are plain numbers"),
         ({"session": "visit"}, "there is no column visit"),
         ({"test": ROWS, "ratios": "8,1,1"}, "takes a share of 0"),
+        ({"valid": ROWS, "test": ROWS, "split": "time"}, "leave nothing to split"),
         ({"kind": "amazon", "split": "session"}, "needs a column of sessions"),
         ({"kind": "sequences", "split": "random"}, "needs times"),
         ({"kind": "sequences", "test": ROWS}, "take no --valid or --test"),

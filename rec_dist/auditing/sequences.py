@@ -28,7 +28,7 @@ def audit_sequences(folder: Path, schema: Schema) -> Iterator[Finding | Note]:
     if not log.parts.any():
         return
     if log.times is None:
-        summary = "the input has no times, so training may hold interactions later than held-out ones"
+        summary = "no times were read, so training may hold interactions later than held-out ones"
         yield Note(kind="unchecked", summary=summary)
     else:
         yield from _time_overlap(log, log.times)

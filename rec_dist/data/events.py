@@ -21,7 +21,7 @@ class Events(NamedTuple):
 
     def save(self, folder: Path) -> Shard | None:
         columns = {name: column for name, column in self._asdict().items() if column is not None}
-        return write_table(folder, EVENTS_FILE, pa.table(columns)) if columns else None
+        return write_table(folder, EVENTS_FILE, pa.table(columns), repetitive=True) if columns else None
 
     @classmethod
     def load(cls, folder: Path, sequences: Sequences) -> Self:

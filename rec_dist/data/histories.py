@@ -104,10 +104,10 @@ def _sequences(schema: Schema) -> Sequences:
     return schema.sequences
 
 
-def write_table(folder: Path, name: str, table: pa.Table) -> Shard:
+def write_table(folder: Path, name: str, table: pa.Table, repetitive: bool = False) -> Shard:
     path = folder / name
     path.parent.mkdir(exist_ok=True)
-    pq.write_table(table, path, use_dictionary=False)
+    pq.write_table(table, path, use_dictionary=repetitive)
     return Shard(path=name, rows=len(table), bytes=path.stat().st_size, crc32=zlib.crc32(path.read_bytes()))
 
 

@@ -1,8 +1,5 @@
 """The text files of KGAT's release: train.txt, test.txt and kg_final.txt, all of whole numbers from 0."""
 
-from collections.abc import Iterator
-from pathlib import Path
-
 import pyarrow as pa
 
 from rec_dist.core.errors import UserError
@@ -13,9 +10,8 @@ from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.graphs.knowledge import Knowledge, read_knowledge
 from rec_dist.preparation.sequences.lines import listed_interactions
 from rec_dist.preparation.sequences.log import Log, joined
-from rec_dist.preparation.sequences.words import WordLines
+from rec_dist.preparation.sequences.words import read_word_lines
 from rec_dist.preparation.splits import TRAIN
-from rec_dist.preparation.text import read_text
 
 _TRIPLES = "kg_final"
 
@@ -35,18 +31,15 @@ def find_text_files(files: RawFiles) -> tuple[list[RawFiles], RawFiles]:
 
 def read_lists(parts: list[RawFiles], report: Report) -> Log:
     files = joined(parts)
-    log = Log(files, files.blocks(_lines), lambda block: listed_interactions(block.convert_words(_as_ids)), report)
+    blocks = files.blocks(read_word_lines)
+    log = Log(files, blocks, lambda block: listed_interactions(block.convert_words(_as_ids)), report)
     if TRAIN not in log.origins(parts)[:1]:
         raise UserError(f"{files.paths[0]}, line 1, column 2: expected a user and then items, but no line has an item")
     return log
 
 
 def read_triples(files: RawFiles, report: Report) -> Knowledge:
-    return read_knowledge(files, files.blocks(_lines), lambda block: block.columns(3, _as_ids), report)
-
-
-def _lines(path: Path) -> Iterator[WordLines]:
-    return map(WordLines, read_text(path))
+    return read_knowledge(files, files.blocks(read_word_lines), lambda block: block.columns(3, _as_ids), report)
 
 
 def _as_ids(words: pa.Array) -> pa.Array:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,7 +17,7 @@ from rec_dist.preparation.delimited import read_delimited
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.parsing import read_blocks
 from rec_dist.preparation.roles import SAMPLE_ROWS
-from rec_dist.preparation.sequences.words import is_spaced, read_words
+from rec_dist.preparation.sequences.words import is_spaced, read_word_table
 
 _FLAGGED_NAMES = {
     "user": r"(user|customer|visitor|reviewer)(id)?|uid",
@@ -31,6 +32,7 @@ _USUAL_NAMES = _FLAGGED_NAMES | {
     "tail": r"(tail|object|target|dst)(entity)?(id)?|t",
     "entity": r"entity(id)?|eid",
 }
+_TITLE_ROWS = 10
 _SELF_DESCRIBING = re.compile(r"(?i)\.(parquet|parq|pq|jsonl?|ndjson)(\.gz)?$")
 
 
@@ -96,7 +98,7 @@ class LooseTable(Table):
 
     def _read(self, path: Path) -> Iterator[Block]:
         if is_spaced(path):
-            return read_words(path, self._naming)
+            return read_word_table(path, self._naming)
         return read_delimited(path, self._naming, skip_empty_rows=True)
 
     def _naming(self, cells: list[str], place: str) -> tuple[Sequence[str], bool]:
@@ -120,13 +122,16 @@ class LooseTable(Table):
         return free[roles.index(role)]
 
     def _refuse_unknown_header(self) -> None:
-        """That is a word above a column whose ids all have digits."""
+        """That is a known one below a title, or a word above a column whose ids all have digits."""
+        for row in zip(*(cells[:_TITLE_ROWS].to_pylist() for cells in self.sample.values()), strict=True):
+            if all(any(has_usual_name(cell, role) for cell in row) for role in self._named):
+                raise UserError(f"{self.place}: the header must come first: remove the lines above {', '.join(row)}")
         for column, cells in self.sample.items():
-            digits = pc.match_substring_regex(cells, r"\d")
-            if len(cells) > 2 and not digits[0].as_py() and digits.true_count == len(cells) - 1:
+            digits = np.asarray(pc.match_substring_regex(cells, r"\d"))
+            if len(cells) > 2 and not digits[0] and digits[min(_TITLE_ROWS, len(cells) // 3) :].all():
                 raise UserError(
-                    f"{self.place}, column {column}: {cells[0].as_py()[:40]!r} looks like a header, but is no known "
-                    f"one: call the columns {', '.join(self._named)}"
+                    f"{self.place}, column {column}: {cells[0].as_py()[:40]!r} looks like a title or an unknown "
+                    f"header: start the file with the names {', '.join(self._named)}"
                 )
 
 

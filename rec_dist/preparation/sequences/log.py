@@ -1,4 +1,4 @@
-"""Interactions in the order of their files, at 16 bytes each: what every format is read into."""
+"""Interactions in the order of their files, at 16 or 20 bytes each: what every format is read into."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence

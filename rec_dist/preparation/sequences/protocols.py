@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Report
+from rec_dist.core.schema import SPLITS
 from rec_dist.data.histories import Histories, Ints
 from rec_dist.preparation.cells import Floats
 from rec_dist.preparation.counting import ValueCounter
@@ -52,6 +53,9 @@ def apply_protocol(log: Log, origins: Splits, settings: SequenceSettings, report
         held_out = "" if settings.is_published else f" in training; {left_out:,} of them are held out"
         reason = f"their item or user has fewer than {least}{held_out}"
         report(Message(f"left out {dropped.sum():,} of {len(user_ids):,} interactions: {reason}"))
+    for split in (VALID, TEST):
+        if dropped[split] and dropped[split] == np.count_nonzero(splits == split):
+            report(Message(f"warning: that leaves {SPLITS[split]} empty; to evaluate new users, use --split user"))
     user_ids[splits == LEFT_OUT] = 0
     if settings.split == "user":
         places = shuffled_positions(0, len(names), len(names), settings.seed)

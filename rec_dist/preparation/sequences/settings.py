@@ -36,6 +36,12 @@ class LogSettings(HistorySettings, SplitSettings):
 
     untimed_split: ClassVar[str] = "last"  # what to suggest where times cannot be split by
 
+    @classmethod
+    def _implied_by(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if "split" in values and values.get("valid") and values.get("test"):
+            raise ValueError("setting split has no effect: --valid and --test leave nothing to split")
+        return super()._implied_by(values)
+
     @model_validator(mode="after")
     def _check_needs(self) -> Self:
         if self.split in ("session", "time-session") and "session" not in type(self).model_fields:

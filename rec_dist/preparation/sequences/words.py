@@ -30,10 +30,8 @@ class SplitLines(LineBlock):
 
 class WordLines(SplitLines):
     def __init__(self, source: TextBlock, names: Sequence[str] = SplitLines.names) -> None:
-        self.names = names
-        if b"\n\t" in b"\n" + source.text:  # a spreadsheet's empty row is all tabs
-            source = replace(source, text=re.sub(rb"(?m)^[ \t]+(?=\r?$)", b"", source.text))
         super().__init__(source)
+        self.names = names
 
     @cached_property
     def words(self) -> pa.Array:
@@ -71,13 +69,21 @@ def is_spaced(path: Path) -> bool:
     return len(first.split()) > 1 and not re.search(rb"[\t,;|]", first)
 
 
-def read_words(path: Path, naming: Naming) -> Iterator[WordLines]:
-    """As a table, whose first line tells its columns."""
-    names: Sequence[str] = ()
+def read_word_lines(path: Path) -> Iterator[WordLines]:
     for source in read_text(path):
+        if b"\n\t" in b"\n" + source.text or b" \t" in source.text:  # a spreadsheet's empty row is all tabs
+            source = replace(source, text=re.sub(rb"(?m)^[ \t]+(?=\r?$)", b"", source.text))
+        if not source.is_blank:
+            yield WordLines(source)
+
+
+def read_word_table(path: Path, naming: Naming) -> Iterator[WordLines]:
+    """Its first line tells its columns."""
+    names: Sequence[str] = ()
+    for block in read_word_lines(path):
+        source = block.source
         if not names:
-            first = WordLines(source)
-            names, is_header = naming(first.words[0].as_py(), first.place(0))
+            names, is_header = naming(block.words[0].as_py(), block.place(0))
             source = source.after(is_header * next(re.finditer(rb"[^\r\n]+\r?\n?", source.text)).end())
         if not source.is_blank:
             yield WordLines(source, names)
