@@ -23,6 +23,7 @@ def recommend(
     users: Sequence[str | int] | PathLike | None = None,
     top: int = 10,
     exclude_seen: bool = False,
+    explain: bool = False,
     diversity: float | None = None,
     data: PathLike | None = None,
     device: str = "auto",
@@ -30,11 +31,12 @@ def recommend(
 ) -> list[Recommendation]:
     """The `top` items for a history (oldest first), a known user, or several: a list, or a file with one to a line.
 
-    Users' histories are read from the prepared folder; `data` names it if it has moved.
+    Users' histories are read from the prepared folder; `data` names it if it has moved. With `explain`, a KGAT
+    run adds the `paths` of highest attention from the user to each item.
     """
     from rec_dist.engine.runs import Run
     from rec_dist.launchers import launch
-    from rec_dist.serving import recommending, scoring
+    from rec_dist.serving import graph_recommending, recommending, scoring
 
     opened = Run.open(Path(run))
     if not opened.schema.for_retrieval:
@@ -43,16 +45,24 @@ def recommend(
         )
     if sum(given is not None for given in (history, user, users)) != 1 or top < 1:
         raise UserError("give one of --history, --user and --users, and a --top of 1 or more")
-    job = scoring.scoring_job(opened, opened.folder, 1, device, diversity=diversity)
+    if explain and opened.file.recipe.model != "kgat":
+        raise UserError(f"--explain follows KGAT's attention, and {run} is a run of {opened.file.recipe.model}")
     if history is not None:
+        if opened.schema.graph:
+            raise UserError(f"{run} knows users by their place in the graph, not by a history: give --user or --users")
         if data is not None:
             raise UserError("--data has no effect with --history: it tells where users' histories are")
         items = history.split(",") if isinstance(history, str) else history
-        queries = [recommending.query_of_history(opened, [str(item) for item in items])]
+        folder, queries = opened.folder, [recommending.query_of_history(opened, [str(item) for item in items])]
     else:
-        names = (
+        given = (
             recommending.read_users(Path(users)) if isinstance(users, PathLike) else [user] if users is None else users
         )
-        folder = opened.find_data(Path(data) if data else None)
-        queries = recommending.queries_of_users(opened, folder, [str(name) for name in names])
+        folder, names = opened.find_data(Path(data) if data else None), [str(name) for name in given]
+        queries = [] if opened.schema.graph else recommending.queries_of_users(opened, folder, names)
+    job = scoring.scoring_job(opened, folder, 1, device, diversity=diversity)
+    if opened.schema.graph:
+        return launch(
+            partial(graph_recommending.recommend, opened, job, names, top, exclude_seen, explain), job, report
+        )
     return launch(partial(recommending.recommend, opened, job, queries, top, exclude_seen), job, report)

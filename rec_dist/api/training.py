@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from rec_dist.api.paths import PathLike, as_names
 from rec_dist.api.reporting import compare
+from rec_dist.api.preparing import prepare
 from rec_dist.core.errors import UserError
 from rec_dist.core.outputs import local_path
 from rec_dist.core.progress import Message, Report, silent
@@ -78,7 +79,7 @@ def bench(
 ) -> BenchResult:
     """Time training steps for about `seconds`, on prepared `data` or a generated workload."""
     from rec_dist.core.schema import Schema
-    from rec_dist.core.settings import overlay, read_config
+    from rec_dist.core.settings import overlay, read_config, refuse_unknown
     from rec_dist.data.shards import check_shards
     from rec_dist.data.workloads import write_workload
     from rec_dist.engine import bench as timing
@@ -87,14 +88,21 @@ def bench(
     from rec_dist.engine.settings import Recipe
     from rec_dist.launchers import launch
     from rec_dist.models.behaviour import BehaviourSettings
+    from rec_dist.models.bpr_mf import GraphSettings
     from rec_dist.models.comirec import RetrievalSettings
+    from rec_dist.preparation.graphs.synthetic import write_synthetic_graph
 
     if workload and data:
         raise UserError("--workload generates data and --data names some: choose one")
     recipe = Recipe.parse(model, overlay(read_config(config), settings))
     with TemporaryDirectory() as scratch:
         folder = Path(data or scratch)
-        if not data:
+        if not data and isinstance(recipe.model_settings, GraphSettings):
+            refuse_unknown([workload or "amazon-book"], ["amazon-book"], "workload for a graph")
+            write_synthetic_graph(Path(scratch, "raw"))
+            folder = Path(scratch, "data")
+            prepare("kgat", Path(scratch, "raw"), folder)
+        elif not data:
             retrieves = isinstance(recipe.model_settings, RetrievalSettings)
             with_histories = retrieves or isinstance(recipe.model_settings, BehaviourSettings)
             write_workload(workload or ("amazon" if with_histories else "criteo"), folder, as_sequences=retrieves)

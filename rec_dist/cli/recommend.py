@@ -19,6 +19,7 @@ def recommend(
     users: Annotated[Path | None, Option(help="A file with a raw user id on each line.")] = None,
     top: Annotated[int, Option(help="How many items.")] = 10,
     exclude_seen: Annotated[bool, Option("--exclude-seen", help="Leave out the items of the history.")] = False,
+    explain: Annotated[bool, Option("--explain", help="KGAT: show the paths of highest attention.")] = False,
     diversity: Diversity = None,
     data: Annotated[Path | None, Option(help="The prepared folder, if it has moved.")] = None,
     device: Device = "auto",
@@ -33,6 +34,7 @@ def recommend(
             users=users,
             top=top,
             exclude_seen=exclude_seen,
+            explain=explain,
             diversity=diversity,
             data=data,
             device=device,
@@ -40,10 +42,11 @@ def recommend(
         )
         if unknown := [name for result in results for name in result.unknown]:
             report(Message(f"warning: {len(unknown):,} unknown ids were left out: {', '.join(unknown[:10])}"))
-    lines = [
-        "\t".join([*([str(result.user)] if users else []), item, f"{score:.4f}"])
-        for result in results
-        for item, score in zip(result.items, result.scores, strict=True)
-    ]
+    lines = []
+    for result in results:
+        for place, (item, score) in enumerate(zip(result.items, result.scores, strict=True)):
+            lines.append("\t".join([*([str(result.user)] if users else []), item, f"{score:.4f}"]))
+            for path in result.paths[place] if result.paths else []:
+                lines.append(f"  {path.attention:.2e}  user {result.user} {' '.join(map(str, path.edges))}")
     values = {"users": list(map(asdict, results)), "unknown": unknown} if users else asdict(results[0])
     print_result(as_json, values, *lines)

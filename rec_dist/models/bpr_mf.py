@@ -16,7 +16,7 @@ class GraphSettings(VectorSettings):
         "epochs": 400,
         "batch_size": 1024,
         "validations_per_epoch": 0.2,
-        "l2": 1e-2,
+        "l2": 0.03,
         "table_accumulator": 0.1,
     }
 
@@ -25,7 +25,7 @@ class GraphSettings(VectorSettings):
     cutoffs: Annotated[Widths, Field(min_length=1)] = (20, 100)
 
     def table_rate(self, ids: float) -> float:
-        return 0.1
+        return 0.5
 
     def linear_terms(self) -> set[Literal["bias", "first_order"]]:
         return set()

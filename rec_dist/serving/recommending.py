@@ -1,7 +1,7 @@
 """The best items for histories in raw ids."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
@@ -22,10 +22,11 @@ from rec_dist.engine.runs import Run
 from rec_dist.preparation.cells import as_tokens
 from rec_dist.preparation.encoding import Vocabulary
 from rec_dist.preparation.keys import keys_of
+from rec_dist.serving.explaining import AttentionPath
 from rec_dist.serving.scoring import best_network
 from rec_dist.tasks.retrieval import RetrievalTask
 
-_BATCH_SIZE = 512
+BATCH_SIZE = 512
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Recommendation:
     items: list[str]  # best first
     scores: list[float]
     unknown: list[str]  # the ids of the history that were left out, or the user, who then gets no items
+    paths: list[list[AttentionPath]] = field(default_factory=list)  # if asked for: each item's, best first
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def read_users(path: Path) -> list[str]:
 
 
 def query_of_history(run: Run, history: Sequence[str]) -> Query:
-    ids = _known_ids(run.folder, run.schema.fields[0], history)
+    ids = known_ids(run.folder, run.schema.fields[0], history)
     if not ids.any():
         raise UserError(f"{run.folder} knows none of the history's items: {', '.join(history[:5]) or 'it is empty'}")
     return Query(None, ids[ids > 0], [item for item, known in zip(history, ids, strict=True) if not known])
@@ -60,7 +62,7 @@ def query_of_history(run: Run, history: Sequence[str]) -> Query:
 def queries_of_users(run: Run, data: Path, users: Sequence[str]) -> list[Query]:
     """With all that the data holds of each user, held-out items included."""
     assert run.schema.sequences
-    ids, histories = _known_ids(data, run.schema.sequences.user, users), Histories.load(data, run.schema)
+    ids, histories = known_ids(data, run.schema.sequences.user, users), Histories.load(data, run.schema)
     if not ids.any():
         raise UserError(f"{data} has none of these users: {', '.join(users[:5]) or 'the list is empty'}")
     return [
@@ -77,8 +79,8 @@ def recommend(
     task = cast(RetrievalTask, network.task.eval())
     catalogue, names = task.catalogue(network.embeddings), load_vocabulary(run.folder, run.schema.fields[0])
     results = []
-    for start in range(0, len(queries), _BATCH_SIZE):
-        part = queries[start : start + _BATCH_SIZE]
+    for start in range(0, len(queries), BATCH_SIZE):
+        part = queries[start : start + BATCH_SIZE]
         latest = [query.history[-job.recipe.train.max_history :] for query in part]
         history = as_lists(np.array([len(items) for items in latest]), np.concatenate(latest))
         [(batch, _, rows)] = network.looked_up([{"history": history, WEIGHT: np.ones(len(part), np.float32)}])
@@ -92,7 +94,7 @@ def recommend(
     return results
 
 
-def _known_ids(folder: Path, field: Field, raw: Sequence[str]) -> NDArray[np.int32]:
+def known_ids(folder: Path, field: Field, raw: Sequence[str]) -> NDArray[np.int32]:
     """0 for the others."""
     try:
         tokens = as_tokens(pa.array(raw, pa.string()))

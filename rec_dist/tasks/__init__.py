@@ -12,8 +12,8 @@ from rec_dist.tasks.base import Problem, Task
 def task_for(problem: Problem) -> Task[Any]:
     """The tasks over sequences and graphs are imported here, as only they need numba on a GPU machine."""
     if issubclass(problem.model_type, GraphModel):
+        from rec_dist.tasks.graph.bpr import BprTask
         from rec_dist.tasks.graph.kgat import KgatTask
-        from rec_dist.tasks.graph.ranking import BprTask
 
         return (KgatTask if issubclass(problem.model_type, KGAT) else BprTask)(problem)
     if issubclass(problem.model_type, RetrievalModel):

@@ -87,9 +87,9 @@ class DinSamples(SequenceSamples):
         draws = draw_below(
             2**62, np.full(len(rows), key, np.uint64), (2 * (starts + positions) + rows % 2).astype("u8")
         )
-        # Under a split by time, what a user does later must not shape the sample.
-        by_time = self._sequences.split == "time"
-        known = self._firsts[users] + self._counts[users] if by_time else histories.lengths[users]
+        # Outside the published splits, what is held out must not shape the sample.
+        published = self._sequences.split in ("last", "user")
+        known = histories.lengths[users] if published else self._firsts[users] + self._counts[users]
         negatives = draw_outside(histories.items, starts, starts + known, self._items, draws)
         columns = {
             LABEL: (1 - rows % 2).astype(np.int32),

@@ -16,8 +16,8 @@ from rec_dist.embeddings.base import Embeddings
 from rec_dist.models.kgat import KGAT, KgatSettings
 from rec_dist.tasks.base import LossTerm, Problem
 from rec_dist.tasks.graph.attention import attention_weights, fixed_weights, in_groups
+from rec_dist.tasks.graph.bpr import BprTask, GraphBatch
 from rec_dist.tasks.graph.neighbourhoods import Neighbourhood, Neighbourhoods
-from rec_dist.tasks.graph.ranking import BprTask, GraphBatch
 from rec_dist.tasks.graph.samples import NODES, RELATIONS
 
 _GROUP = 16

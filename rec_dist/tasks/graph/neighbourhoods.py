@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from rec_dist.layers.messages import Adjacency, Hop
 from rec_dist.preparation.keys import mix
 
 Floats = NDArray[np.float32]
+Value = TypeVar("Value", bound=np.generic)
 
 _EDGES_PER_NODE = 40  # about as many take as long as one node's aggregator
 
@@ -121,7 +122,7 @@ def _same(vectors: Tensor) -> Tensor:
     return vectors
 
 
-def transposed(starts: Ints, tails: Nodes, values: NDArray[np.generic], nodes: int) -> tuple[Ints, Nodes, Floats]:
+def transposed(starts: Ints, tails: Nodes, values: NDArray[Value], nodes: int) -> tuple[Ints, Nodes, NDArray[Value]]:
     """The same edges by tail: where each tail's start, their heads and their values."""
     by_tail = csr_array((values, tails, starts.astype(np.int32)), shape=(len(starts) - 1, nodes)).tocsc()
     return by_tail.indptr, by_tail.indices, by_tail.data

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.ranks import Ranks
-from rec_dist.core.schema import DRAW, WEIGHT
+from rec_dist.core.schema import DRAW, GROUP, WEIGHT
 from rec_dist.data.entries import runs
 from rec_dist.data.graphs import Graph, Nodes
 from rec_dist.data.histories import Histories, Ints
@@ -17,7 +17,7 @@ from rec_dist.data.shards import Columns
 from rec_dist.preparation.keys import mix
 from rec_dist.tasks.samples import draw_outside, own_slots
 
-NODES, RELATIONS, USERS = "nodes", "relations", "users"
+NODES, RELATIONS, SPLIT = "nodes", "relations", "split"
 
 
 @dataclass
@@ -86,12 +86,12 @@ class HeldOutUsers:
     steps_per_epoch = 1
 
     def __post_init__(self) -> None:
-        self._users = 1 + np.flatnonzero(self.histories.targets(self.split, "kgat", by_user=False)[1])
+        self._users = np.flatnonzero(self.histories.targets(self.split, "kgat", by_user=False)[1])
         self.rows = len(self._users)
 
     def batches(self, start: int, stop: int) -> Iterator[Columns]:
         slots, weights = own_slots(self.rows, self.ranks)
-        yield {USERS: self._users[slots], WEIGHT: weights, "split": self.split}
+        yield {GROUP: self._users[slots], WEIGHT: weights, SPLIT: self.split}
 
 
 def items_known(histories: Histories, split: str) -> int:

@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from rec_dist.core.batch import Ids, Rows
-from rec_dist.core.schema import DRAW, WEIGHT
+from rec_dist.core.schema import DRAW, GROUP, WEIGHT
 from rec_dist.data.entries import as_lists, runs
-from rec_dist.data.graphs import Graph, Nodes
+from rec_dist.data.graphs import UNSEEN_NODE, Graph, Nodes
 from rec_dist.data.histories import Ints
 from rec_dist.data.shards import Columns
 from rec_dist.embeddings.base import Embeddings, Tables
@@ -23,7 +23,7 @@ from rec_dist.models.bpr_mf import GraphSettings
 from rec_dist.tasks.base import LossTerm, Problem, Samples, Task
 from rec_dist.tasks.catalogue import Catalogue, by_popularity, own_items
 from rec_dist.tasks.graph.neighbourhoods import Neighbourhood
-from rec_dist.tasks.graph.samples import NODES, USERS, GraphSamples, HeldOutUsers, items_known
+from rec_dist.tasks.graph.samples import NODES, SPLIT, GraphSamples, HeldOutUsers, items_known
 
 _RANKED_USERS = 4096
 
@@ -53,12 +53,11 @@ class BprTask(Task[GraphBatch]):
 
     def batch(self, columns: Columns) -> GraphBatch:
         """Of training draws, or of users and this rank's share of the catalogue."""
-        if USERS in columns:
-            items = own_items(items_known(self.problem.histories, columns["split"]), self.problem.ranks)
-            nodes = np.concatenate([self.graph.user_nodes[columns[USERS]], self.graph.item_nodes[items]])
-        else:
-            nodes = columns[NODES].flatten()
-        wanted, places = np.unique(nodes, return_inverse=True)
+        if GROUP in columns:
+            items = own_items(items_known(self.problem.histories, columns[SPLIT]), self.problem.ranks)
+            nodes = np.append(self.graph.user_nodes[columns[GROUP] + 1], self.graph.item_nodes[items])
+            columns = columns | {NODES: nodes}
+        wanted, places = np.unique(columns[NODES].flatten(), return_inverse=True)
         needed, hops = self._neighbourhood(wanted, columns.get(DRAW))
         return GraphBatch(self._ids(needed), self._tensor(columns[WEIGHT]), hops, self._tensor(places), columns)
 
@@ -70,14 +69,13 @@ class BprTask(Task[GraphBatch]):
     def losses(self, batch: GraphBatch, rows: Rows) -> list[LossTerm]:
         vectors = self(batch, rows).unflatten(0, (3, -1))
         users, liked, others = vectors
-        losses = softplus((users * (others - liked)).sum(1)) + self.problem.settings.l2 / 2 * vectors.square().sum(
-            (0, 2)
-        )
+        penalties = self.problem.settings.l2 / 2 * vectors.square().sum((0, 2))
+        losses = softplus((users * (others - liked)).sum(1)) + penalties
         return [LossTerm((losses * batch.weights).sum(), batch.weights.sum())]
 
     def evaluate(self, batches: Iterable[tuple[GraphBatch, Rows]], embeddings: Embeddings) -> RankedUsers:
         [(batch, rows)] = batches
-        ranks, split, cutoffs = self.problem.ranks, batch.columns["split"], sorted(set(self.settings.cutoffs))
+        ranks, split, cutoffs = self.problem.ranks, batch.columns[SPLIT], sorted(set(self.settings.cutoffs))
         vectors, catalogue = self.users_and_catalogue(batch, rows)
         popularity = self._tensor(self._popularity[own_items(catalogue.items, ranks), None])
         rankers = [
@@ -87,7 +85,7 @@ class BprTask(Task[GraphBatch]):
         judges = [ListJudge(None), ListJudge(None)]
         for start in range(0, len(vectors), _RANKED_USERS):
             part = slice(start, start + _RANKED_USERS)
-            seen, targets = self._seen_and_targets(batch.columns[USERS][part], batch.columns[WEIGHT][part] > 0, split)
+            seen, targets = self._seen_and_targets(batch.columns[GROUP][part], batch.columns[WEIGHT][part] > 0, split)
             for (items, users), judge in zip(rankers, judges, strict=True):
                 ids, scores = items.retrieve(users[part], max(KGAT_DEPTH, *cutoffs), seen=seen)
                 found = (ids * scores.isfinite()).cpu().numpy()
@@ -96,8 +94,9 @@ class BprTask(Task[GraphBatch]):
         return RankedUsers(judges[0].values(), judges[1].values(), watched=f"recall@{cutoffs[0]}")
 
     def users_and_catalogue(self, batch: GraphBatch, rows: Rows) -> tuple[Tensor, Catalogue]:
-        vectors, users = self(batch, rows), len(batch.weights)
-        items = items_known(self.problem.histories, batch.columns["split"])
+        """Those without an edge, of which the model knows nothing, get the zero vector."""
+        vectors = self(batch, rows) * self._tensor(batch.columns[NODES] != UNSEEN_NODE)[:, None]
+        users, items = len(batch.weights), items_known(self.problem.histories, batch.columns[SPLIT])
         return vectors[:users, None], Catalogue(vectors[users:], items, None, self.problem.ranks)
 
     def _neighbourhood(self, wanted: Nodes, key: int | None) -> Neighbourhood:
@@ -107,8 +106,8 @@ class BprTask(Task[GraphBatch]):
     def _seen_and_targets(self, users: Ints, real: NDArray[np.bool_], split: str) -> tuple[Any, Any]:
         """Each user's items of the earlier splits, and those of `split` that are new."""
         histories = self.problem.histories
-        starts = histories.starts[users - 1]
-        earlier, counts = (part[users - 1] * real for part in histories.targets(split, "kgat", by_user=False))
+        starts = histories.starts[users]
+        earlier, counts = (part[users] * real for part in histories.targets(split, "kgat", by_user=False))
         seen, targets = histories.items[runs(starts, earlier)], histories.items[runs(starts + earlier, counts)]
         seers, owners = (np.arange(len(users)).repeat(lengths) for lengths in (earlier, counts))
         new = ~np.isin(owners << 32 | targets, seers << 32 | seen)
