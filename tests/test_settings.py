@@ -27,7 +27,7 @@ CHANGES = {
 ELSEWHERE = {"monitor", "device", "backend", "sharding", "table_sharding"}
 SMALL = {"hidden": [8], "dim": 6, "cin": [3], "head_dim": 3, "pair_buckets": 1000, "trees": 4}
 BASE = {"epochs": 2, "batch_size": 32, "validations_per_epoch": 6, "patience": 99, "table_learning_rate": 1}
-CTR = [name for name in MODELS if name not in ("din", "dien", "comirec-sa", "comirec-dr")]
+CTR = [name for name in MODELS if name not in ("din", "dien", "comirec-sa", "comirec-dr", "kgat", "bpr-mf")]
 CASES = [(model, {}, name) for model in CTR for name in MODELS[model].settings_type.model_fields]
 for model, base in [
     ("deepfm", {}),

@@ -121,7 +121,8 @@ def check_one_step(pool, data, run, model, settings, workers, placement):
 
 
 def test_the_suite_covers_every_model():
-    assert MODELS.keys() - SHAPES.keys() == {"din", "dien", "comirec-sa", "comirec-dr"}  # in test_sequence_models
+    elsewhere = {"din", "dien", "comirec-sa", "comirec-dr", "kgat", "bpr-mf"}  # in test_sequence_ and _graph_models
+    assert MODELS.keys() - SHAPES.keys() == elsewhere
 
 
 @pytest.mark.parametrize("workers", [1, 2, 3])

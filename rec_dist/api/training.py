@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, overload
 
 from rec_dist.api.paths import PathLike, as_names
-from rec_dist.api.reporting import compare
 from rec_dist.api.preparing import prepare
+from rec_dist.api.reporting import compare
 from rec_dist.core.errors import UserError
 from rec_dist.core.outputs import local_path
 from rec_dist.core.progress import Message, Report, silent

@@ -51,7 +51,9 @@ class Explainer:
     def paths(self, user: int, items: Ints) -> list[list[AttentionPath]]:
         """For each item, the best of all paths that visit no node twice."""
         graph = self._graph
-        walks = [(np.full((1, 1), graph.user_nodes[user], np.int64), np.zeros((1, 0), np.int64))]  # their nodes, and their edges
+        walks = [
+            (np.full((1, 1), graph.user_nodes[user], np.int64), np.zeros((1, 0), np.int64))
+        ]  # their nodes, and their edges
         for _ in range(MOST_EDGES - 1):
             ends = walks[-1][0][:, -1]
             walks.append(self._extended(*walks[-1], graph.degrees[ends], runs(graph.starts[ends], graph.degrees[ends])))
@@ -60,7 +62,8 @@ class Explainer:
     def _best(self, walks: list[tuple[Ints, Ints]], item: int) -> list[AttentionPath]:
         starts, all_heads, all_edges = self._into
         node = self._graph.item_nodes[item]
-        heads, last_edges = (array[starts[node] : starts[node + 1]] for array in (all_heads, all_edges))
+        into = slice(starts[node], starts[node + 1])
+        heads, last_edges = all_heads[into], all_edges[into]
         found = []
         for nodes, edges in walks:
             first, stop = (np.searchsorted(heads, nodes[:, -1], side) for side in ("left", "right"))
