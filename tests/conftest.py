@@ -3,8 +3,10 @@ from pathlib import Path
 
 import pytest
 from rank_pool import RankPool
+from shop import prepare_shop
 
 import rec_dist
+from rec_dist.preparation.graphs.synthetic import write_synthetic_graph
 from rec_dist.preparation.synthetic import write_synthetic_criteo
 
 
@@ -34,6 +36,33 @@ def data(raw, tmp_path_factory):
 def run(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     rec_dist.train(data, "deepfm", folder, hidden=[16], epochs=2)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shop(tmp_path_factory):
+    """A folder with a weighted, grouped log, its `data`, and runs of `lr` and `fm`. See shop.py."""
+    folder = tmp_path_factory.mktemp("shop")
+    prepare_shop(folder, folder / "data")
+    rec_dist.train(
+        folder / "data",
+        "lr,fm",
+        folder,
+        epochs=2,
+        fm={"dim": 4, "epochs": 12, "patience": 24, "learning_rate_drop": 1, "table_learning_rate": 0.2},
+    )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def retrievers(tmp_path_factory):
+    """A folder with runs of `bpr-mf` and `kgat`."""
+    folder = tmp_path_factory.mktemp("retrievers")
+    (folder / "raw").mkdir()
+    write_synthetic_graph(folder / "raw", scale=0.006)
+    rec_dist.prepare("kgat", folder / "raw", folder / "data")
+    own = {"kgat": {"bpr_mf_epochs": 1, "cutoffs": [5]}, "bpr-mf": {"epochs": 6, "cutoffs": [10]}}
+    rec_dist.train(folder / "data", "bpr-mf,kgat", folder, epochs=1, dim=8, **own)
     return folder
 
 

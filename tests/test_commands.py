@@ -59,6 +59,14 @@ def test_bench_runs_without_the_distributed_stack():
     assert (result["backend"], result["batch_size"]) == ("local", 4096)
 
 
+def test_the_loop_and_bench_import_on_a_bare_torch_image():
+    absent = ["torchrec", "ray", "numba", "lightgbm", "scipy", "jinja2", "tensorboardX", "rich", "typer", "yaml"]
+    code = (
+        f"import sys; sys.modules.update(dict.fromkeys({absent})); import rec_dist.engine.loop, rec_dist.engine.bench"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr == ""
+
+
 def test_one_worker_can_shard_and_prints_only_its_result(data, tmp_path):
     words = ["train", data, "--model", "fm", "--out", tmp_path, "--set=backend=sharded", "--set=max_steps=2", "--json"]
     done = subprocess.run([sys.executable, "-m", "rec_dist", *words], capture_output=True, text=True, check=True)

@@ -10,9 +10,11 @@ from sklearn.metrics import accuracy_score, average_precision_score, log_loss, r
 
 from rec_dist import UserError
 from rec_dist.core.ranks import Ranks
+from rec_dist.data.entries import as_lists
 from rec_dist.metrics import curves, sweep
 from rec_dist.metrics.binary import all_metrics, headline_metrics, sliced_metrics
 from rec_dist.metrics.estimates import Noise
+from rec_dist.metrics.ranking import ListJudge, RankedUsers
 from rec_dist.metrics.scores import ClickEstimates, Scores
 
 CLICK_RATE = 0.2
@@ -169,6 +171,20 @@ def test_intervals_cover_the_truth_95_times_in_100(groups, group_rows, base, wei
     if group_rows > 1:
         ungrouped = sliced_metrics(scores._replace(groups=None), samples, Ranks(), CLICK_RATE).values()
         assert coverage(truth, ungrouped, "logloss") < 0.9
+
+
+def test_ranking_intervals_cover_the_truth_95_times_in_100():
+    rng, samples, users = np.random.default_rng(0), 800, 300
+    lengths = rng.integers(1, 6, samples * users)
+    judge = ListJudge(None)
+    judge.add(10, np.tile(np.arange(1, 11), (len(lengths), 1)), as_lists(lengths, rng.integers(1, 150, lengths.sum())))
+    by_user, found = judge.values(), []
+    for sample in np.split(np.arange(len(lengths)), samples):
+        own = {name: values[sample] for name, values in by_user.items()}
+        found.append(RankedUsers(own, {}, "recall@10").metrics(Ranks()))
+    truth = {name: values.mean() for name, values in by_user.items()}
+    covered = {name: coverage(truth, found, name) for name in truth}
+    assert all(0.93 < share < 0.975 for share in covered.values()), covered
 
 
 def test_the_auc_interval_is_delongs():

@@ -2,7 +2,7 @@ import signal
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -15,6 +15,9 @@ from rec_dist.cli.options import Config, Device, Json, Model, Overwrite, Run, Se
 from rec_dist.cli.prepare import prepare
 from rec_dist.cli.recommend import recommend
 from rec_dist.core.errors import UserError
+
+if TYPE_CHECKING:
+    from rec_dist.reports.comparing import Comparison
 
 app = typer.Typer(
     help="A distributed trainer for recommendation models.",
@@ -40,7 +43,6 @@ def train(
 ) -> None:
     """Train a model, and keep the checkpoint that validates best. Several, such as lr,fm, are compared at the end."""
     from rec_dist.engine.loop import TrainResult
-    from rec_dist.reports.comparing import Comparison
 
     settings = settings_of(api.train, assignments)
     with show_progress() as report:

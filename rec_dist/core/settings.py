@@ -5,7 +5,6 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
 
 from rec_dist.core.errors import UserError
@@ -80,6 +79,8 @@ def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _parse_yaml(text: str | bytes, source: str) -> Any:
+    import yaml  # the loop imports without it
+
     try:
         return yaml.safe_load(text)
     except yaml.YAMLError as error:

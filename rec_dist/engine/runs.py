@@ -160,12 +160,12 @@ def _click_rate(job: Job) -> float:
 
 
 def _periods(job: Job) -> tuple[Period, ...]:
-    """Validation rows count, as they pick the checkpoint. Without a column of times, a period is only rows' numbers."""
+    """Validation rows count, as they pick the checkpoint. Numbers of rows or files mean nothing elsewhere."""
     source, periods = job.schema.source, {split: job.schema.splits[split].period for split in ("train", "valid")}
     return tuple(
         Period(first=period[0], last=period[1], numeric=source.numeric_time, split=split, data=job.data)
         for split, period in periods.items()
-        if period and source.time
+        if period and not source.order
     )
 
 

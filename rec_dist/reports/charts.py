@@ -23,7 +23,7 @@ class Point(NamedTuple):
 
 class Series(NamedTuple):
     name: str
-    colour: int | None  # None for a baseline
+    colour: int | str  # a run's number, or a baseline's name
     points: Sequence[Point]
 
 

@@ -88,7 +88,8 @@ class Section:
 
     def learning_charts(self) -> list[Chart]:
         charts = [Chart("Training loss", "epoch", "loss", self._series(lambda view: view.training("loss")))]
-        for name in self.comparison.lead.headline:
+        validated = [view.state.history[-1].metrics for view in self.views if view.state.history]
+        for name in dict.fromkeys(name for metrics in validated for name in metrics.headline):
             series = [Series(view.name, view.colour, view.validation(name)) for view in self.views]
             charts.append(Chart(f"Validation {title(name)}", "epoch", title(name), series, dots=True))
         return charts
@@ -138,7 +139,7 @@ class Section:
             lambda view: [Point(at, view.metrics[name], view.metrics.intervals[name]) for at, name in names.items()]
         )
         for baseline, values in self.baselines.items():
-            series.append(Series(baseline, None, [Point(at, values[name]) for at, name in names.items()]))
+            series.append(Series(baseline, baseline, [Point(at, values[name]) for at, name in names.items()]))
         return Chart(f"{metric}@K by list length", "K", metric, series, dots=True, from_zero=True)
 
 

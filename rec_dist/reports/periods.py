@@ -27,7 +27,7 @@ def period_warnings(runs: dict[str, Run], raw: Path) -> list[str]:
         periods = [period for period in run.file.periods if period.numeric == source.numeric_time]
         unknown = f"cannot tell whether {name} has learnt from the period of {raw}"
         if not (source.time and periods):
-            warnings.append(f"{unknown}: its data was prepared without a column of times")
+            warnings.append(f"{unknown}: it knows of no column of times in raw rows")
             continue
         try:
             times = times_of(source)

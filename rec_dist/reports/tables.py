@@ -1,12 +1,16 @@
 """Results as cells of text, for a terminal and for the page."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from rec_dist.metrics import Metrics
 from rec_dist.metrics.binary import BinaryMetrics
 from rec_dist.metrics.figures import title
-from rec_dist.reports.comparing import Comparison
+
+if TYPE_CHECKING:  # evaluate need not wait for SciPy
+    from rec_dist.reports.comparing import Comparison
 
 SHOWN_SLICES = 50
 TEST_NOTE = (
