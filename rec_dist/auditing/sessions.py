@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rec_dist.core.findings import MAX_EXAMPLES, Finding
+from rec_dist.core.printing import shortened
 from rec_dist.core.schema import MISSING_ID, Field
 from rec_dist.data.vocabularies import load_vocabulary
 from rec_dist.preparation.keys import Codes
@@ -27,5 +28,5 @@ def check_sessions(
     if len(ids := np.flatnonzero(shared)):
         names = load_vocabulary(folder, field).take(ids[:MAX_EXAMPLES] - 1).to_pylist()
         summary = f"{len(ids):,} sessions are on both sides, and hold {rows:,} of the {total:,} held-out {noun}"
-        examples = tuple(f"session {name!r}" for name in names)
+        examples = tuple(f"session {shortened(name)!r}" for name in names)
         yield Finding(kind="session", count=len(ids), summary=summary, examples=examples, remedy=remedy)

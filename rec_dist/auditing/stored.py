@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from rec_dist.core.printing import shortened
 from rec_dist.core.schema import LABEL, MISSING_ID, SPLITS, Field, Schema
 from rec_dist.data.shards import GROUP_ROWS, Columns, RowGroup, joined, row_groups
 from rec_dist.data.vocabularies import load_vocabulary
@@ -49,7 +50,7 @@ class StoredLog:
         return (
             "(a rare value)"
             if number == field.size - 1
-            else repr(load_vocabulary(self.folder, field)[number - 1].as_py())
+            else repr(shortened(load_vocabulary(self.folder, field)[number - 1].as_py()))
         )
 
     def _sample(self, splits: Sequence[str]) -> Columns:

@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option
 from rec_dist import api
 from rec_dist.cli.display import print_result, show_progress
 from rec_dist.cli.options import Json
+from rec_dist.core.printing import printable
 
 
 def audit(
@@ -28,5 +29,5 @@ def audit(
         values["measurement"]["added_auc"] = measured.added_auc
         scores = f"{measured.leaking_auc:.4f} on this split and {measured.clean_auc:.4f} on a clean one"
         lines += ["", f"the leakage adds {measured.added_auc:+.4f} AUC: a small {measured.model} scores {scores}"]
-    print_result(as_json, {"verdict": result.verdict, **values}, *lines)
+    print_result(as_json, {"verdict": result.verdict, **values}, *map(printable, lines))
     raise Exit(1 if result.findings else 0)
