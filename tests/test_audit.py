@@ -7,10 +7,12 @@ import shutil
 import numpy as np
 import pytest
 from logs import numbers_by_split, prepared, values_by_split, visits
+from samples import read_split
 from tables import without
 
 from rec_dist import UserError, audit, prepare
 from rec_dist.auditing import duplicates, histories, resplitting
+from rec_dist.auditing.stored import StoredLog
 from rec_dist.core.findings import Audit
 from rec_dist.core.schema import Schema
 from rec_dist.preparation import click_logs
@@ -132,7 +134,8 @@ def test_twins_of_opposite_label_show_that_rows_repeat_by_chance(tmp_path):
         (lambda label, n, u: "paid" if label ^ (u < 0.01) else "left", {}, True),
         (lambda label, n, u: f"order{n}" if label else None, {}, True),
         (lambda label, n, u: f"order{n}" if label else None, {"min_count": 1}, True),
-        (lambda label, n, u: f"k{label}", {"hash_buckets": 1000}, True),
+        (lambda label, n, u: f"k{label}", {"hash_buckets": 2**31 - 2}, True),
+        (lambda label, n, u: [n % 7, 50 + label], {"hash_buckets": 2**31 - 2}, True),
         (lambda label, n, u: label * (0.5 + u), {}, True),
         (lambda label, n, u: label + u, {"dense": "raw", "dense_transform": "none"}, True),
         (lambda label, n, u: [n % 7, 50 + label, n % 5], {}, True),
@@ -244,6 +247,7 @@ def test_tiny_data_is_audited_without_alarm(tmp_path, rows):
     data = prepared(tmp_path, visits()[:rows], group="member")
     assert not audit(data).findings
     assert noted(data, "unchecked")
+    assert "times not checked" in audit(data).verdict
 
 
 def test_the_command_repeats_the_verdict_from_the_data_alone(tmp_path, cli):
@@ -303,6 +307,21 @@ def test_copies_and_telling_fields_are_measured_too(tmp_path, cli):
     assert (status, [finding["kind"] for finding in result["findings"]]) == (1, ["duplicate", "target"])
     assert result["measurement"]["leaking_auc"] > 0.95
     assert result["measurement"]["clean_auc"] == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_leaking_history_is_measured_on_weighted_rows_without_a_test_split(tmp_path):
+    rows = [row | {"weight": 1 + row["tick"] % 2} for row in with_histories(lambda events, n: clicked(events))]
+    data = prepared(tmp_path, rows, weight="weight", ratios="3,1,0", **HISTORIES)
+    assert resplitting_of(data, tmp_path) == [(720, True), (240, True), (720, False), (240, False)]
+    assert 0 < audit(data, measure=True).measurement.clean_auc < 0.6
+
+
+def resplitting_of(data, folder):
+    """The rows of each split that --measure trains and tests on, and whether they have histories."""
+    folders = folder / "leaking", folder / "clean"
+    resplitting.write_both_splits(StoredLog(data, Schema.load(data)), audit(data), *folders)
+    tables = (read_split(folder, split) for folder in folders for split in ("train", "valid"))
+    return [(len(table), any(table["seen"].to_pylist())) for table in tables]
 
 
 def test_open_bandit_passes_by_time_and_not_at_random(tmp_path, real):

@@ -12,6 +12,7 @@ def audit_data(folder: Path, schema: Schema) -> Audit:
     results = list((audit_sequences if schema.sequences else audit_clicks)(folder, schema))
     return Audit(
         split=schema.split_name,
+        timed=bool(schema.sequences) or schema.source.timed,
         findings=tuple(result for result in results if isinstance(result, Finding)),
         notes=tuple(result for result in results if isinstance(result, Note)),
     )

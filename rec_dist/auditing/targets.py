@@ -3,8 +3,7 @@
 Each value's click rate is learnt from training rows and judged on held-out ones, so a unique id is no alarm.
 """
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +11,14 @@ from numpy.typing import NDArray
 
 from rec_dist.auditing.stored import StoredLog
 from rec_dist.core.findings import MAX_EXAMPLES, Finding, Note
-from rec_dist.core.schema import LABEL, Field
+from rec_dist.core.schema import LABEL, MISSING_ID, Field
 from rec_dist.data.entries import Entries, entries_of
 from rec_dist.preparation.cells import Floats
 
 LEAST_ROWS = 10  # of each label, or chance could reach the AUC below
 _TELLING_AUC = 0.95
 _RANGES = 64
+_MOST_CODES = 1 << 20
 
 Ints = NDArray[np.integer]
 
@@ -75,18 +75,31 @@ def _examples(view: _View, clicked: NDArray[np.bool_]) -> tuple[str, ...]:
 
 def _views(log: StoredLog, field: Field) -> Iterator[_View]:
     samples, name = (log.training_sample, log.held_out_sample), field.name
-    raw_value = partial(log.raw_value, field)
     if not field.has_ids:
         yield _in_ranges(f"{name}, as transformed,", *(sample[name] for sample in samples))
-    elif not field.multi:
-        yield _View(samples[0][name], samples[1][name], lambda code: f"{name}={raw_value(code)}")
+        return
+    training, held_out, ids = _renumbered(field, *(entries_of(field, sample) for sample in samples))
+
+    def raw_value(code: int) -> str:
+        return log.raw_value(field, ids[code])
+
+    if not field.multi:
+        yield _View(training.ids, held_out.ids, lambda code: f"{name}={raw_value(code)}")
     else:
-        training, held_out = (entries_of(field, sample) for sample in samples)
         yield _View(training.lengths, held_out.lengths, lambda length: f"{name} with {length:,} entries")
         yield _View(_firsts(training), _firsts(held_out), lambda code: f"{name} starting with {raw_value(code)}")
         best = _most_telling(training, samples[0][LABEL])
         ranges = _in_ranges("", _amounts(training, best), _amounts(held_out, best))
         yield ranges._replace(describe=lambda code: f"{name} with {raw_value(best)}{ranges.describe(code)}")
+
+
+def _renumbered(field: Field, training: Entries, held_out: Entries) -> tuple[Entries, Entries, Sequence[int]]:
+    """With codes for ids, and each code's id, so that counts take the room of the samples and not of the table."""
+    if field.size <= _MOST_CODES:
+        return training, held_out, range(field.size)
+    ids, codes = np.unique(np.concatenate([[MISSING_ID], training.ids, held_out.ids]), return_inverse=True)
+    _, first, second = np.split(codes.astype(np.int32), [1, 1 + len(training.ids)])
+    return training._replace(ids=first), held_out._replace(ids=second), ids.tolist()
 
 
 def _in_ranges(name: str, *numbers: NDArray[Any]) -> _View:

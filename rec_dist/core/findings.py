@@ -45,6 +45,7 @@ class Audit(RecordFile):
     folder_kind = "audited data"
 
     split: str
+    timed: bool = True  # whether the rows' times were known
     findings: tuple[Finding, ...] = ()
     notes: tuple[Note, ...] = ()
     measurement: Measurement | None = None
@@ -56,4 +57,5 @@ class Audit(RecordFile):
     @property
     def verdict(self) -> str:
         found = f"LEAKAGE ({', '.join(self.kinds)})" if self.findings else "no leakage found"
-        return f"{found} in the {self.split} split"
+        caveat = "" if self.timed or self.findings else " (times not checked: the data has no --time)"
+        return f"{found} in the {self.split} split{caveat}"

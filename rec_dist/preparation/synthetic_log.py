@@ -12,7 +12,9 @@ _SESSION_ROWS, _SECONDS_APART = 20, 5
 _SITES, _ADS_A_DAY, _QUERIES = 30, 20, 100_000
 
 
-def write_synthetic_log(path: Path, rows: int, drift: float = 0, session_effect: float = 0, seed: int = 0) -> None:
+def write_synthetic_log(
+    path: str | Path, rows: int, drift: float = 0, session_effect: float = 0, seed: int = 0
+) -> None:
     """Write a CSV file of the columns label, time, session, query, site, slot and ad, in order of time.
 
     The site and slot always matter. Each ad runs for one day and adds a logit of spread `drift`. Each session adds one
