@@ -8,9 +8,9 @@ from samples import contents, stored_state
 from scipy import stats
 from scipy.special import expit
 from shop import prepare_shop, shop_rows
-from tables import save
+from tables import save, without
 
-from rec_dist import UserError, compare, evaluate, train
+from rec_dist import UserError, compare, evaluate, prepare, train
 from rec_dist.core.progress import silent
 from rec_dist.core.ranks import Ranks
 from rec_dist.engine.runs import Run, RunFile
@@ -176,6 +176,16 @@ def test_raw_rows_from_a_period_that_a_run_has_learnt_from_get_a_warning(shop, t
 def test_raw_rows_of_unknown_time_get_a_warning(raw, run, tmp_path):
     warnings = compare([run, shutil.copytree(run, tmp_path / "copy")], data=raw).warnings
     assert ["cannot tell whether" in warning for warning in warnings] == [True, True]
+
+
+def test_raw_rows_without_their_times_are_scored_with_a_warning(tmp_path):
+    rows = [{"label": row["label"], "item": row["item"], "tick": n} for n, row in enumerate(shop_rows(200))]
+    prepare("table", save(tmp_path / "log.csv", rows), tmp_path / "data", time="tick")
+    train(tmp_path / "data", "lr,fm", tmp_path, max_steps=1)
+    comparison = compare([tmp_path / "lr", tmp_path / "fm"], data=save(tmp_path / "new.csv", without(rows, "tick")))
+    assert comparison.lead.rows == 200
+    assert all("cannot tell" in warning and "no column tick" in warning for warning in comparison.warnings[:2])
+    assert len(comparison.warnings) == 2
 
 
 def test_several_models_train_and_end_with_the_table(cli, shop, tmp_path):
