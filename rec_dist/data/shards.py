@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from rec_dist.core.errors import UserError
-from rec_dist.core.schema import LABEL, WEIGHT, Field, Schema, Shard
+from rec_dist.core.schema import LABEL, ROW, WEIGHT, Field, Schema, Shard
 from rec_dist.data.provenance import provenance_layout
 
 GROUP_ROWS = 32_768
@@ -30,7 +30,7 @@ def write_shard(
 
 def write_columns(folder: Path, name: str, layout: pa.Schema, groups: Iterable[Columns]) -> Shard:
     # Bit-packing is as small as a dictionary, twice as quick to write, and known to old readers.
-    packed = {column.name: "DELTA_BINARY_PACKED" for column in layout if column.type == pa.int32()}
+    packed = {c.name: "DELTA_BINARY_PACKED" for c in layout if c.type == pa.int32() or c.name == ROW}
     path, rows = folder / name, 0
     path.parent.mkdir(exist_ok=True)
     with pq.ParquetWriter(

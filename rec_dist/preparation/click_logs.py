@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Progress, Report
-from rec_dist.core.schema import FINGERPRINT, GROUP, LABEL, ROW, SESSION, SPLITS, TIME, WEIGHT, Field, Schema
+from rec_dist.core.schema import FINGERPRINT, LABEL, ROW, SESSION, SPLITS, TIME, WEIGHT, Field, Schema
 from rec_dist.data.provenance import provenance_layout, provenance_name
 from rec_dist.data.shards import GROUP_ROWS, Columns, shard_layout, write_columns, write_shard
 from rec_dist.preparation.blocks import Block
@@ -24,10 +24,10 @@ from rec_dist.preparation.counting import ValueCounter
 from rec_dist.preparation.cuts import check_filled, why_left_out
 from rec_dist.preparation.days import check_order, day_of
 from rec_dist.preparation.files import RawFiles
-from rec_dist.preparation.fingerprints import RowSample, cell_keys, fingerprints, with_labels
+from rec_dist.preparation.fingerprints import RowSample, fingerprints, raw_keys, with_labels
 from rec_dist.preparation.fitting import FieldFitter, with_vocabulary
 from rec_dist.preparation.formats import Plan
-from rec_dist.preparation.keys import Codes, Keys, keys_of
+from rec_dist.preparation.keys import Codes, Keys
 from rec_dist.preparation.packing import Packing
 from rec_dist.preparation.parsing import Parser
 from rec_dist.preparation.pieces import Piece, Pieces
@@ -95,15 +95,11 @@ class _Preparation:
     def _set_aside(self, numbered: tuple[int, Block]) -> _SetAside:
         number, block = numbered
         rows, path = self._parser.parse(block), self._scratch / f"{number}.block"
-        ids = {name: rows.ids[raw] for name, raw in self._id_columns.items()}
-        keys = {name: cell_keys(column) for name, column in rows.features.items()}
+        keys = raw_keys(rows, self._source)
         columns = self._fitter.provisional(rows.features, keys) | rows.targets
-        columns |= {name: self._counters[name].code(tokens) for name, tokens in ids.items()}
-        keys |= {SESSION: cell_keys(ids[SESSION])} if SESSION in ids else {}
-        keys |= {GROUP: columns[GROUP].view(np.uint64)} if GROUP in columns else {}
-        keys |= {TIME: keys_of(pa.array(rows.times))} if rows.times is not None else {}
+        columns |= {name: self._counters[name].code(rows.ids[raw]) for name, raw in self._id_columns.items()}
         columns[FINGERPRINT] = with_labels(fingerprints([*keys.values()]), columns[LABEL])
-        columns[ROW] = np.zeros(len(rows), np.int64)
+        columns[ROW] = np.zeros(len(rows), np.int64)  # `Pieces` fills this in, and any times by row
         if self._source.timed:
             columns[TIME] = np.full(len(rows), float(day_of(block.path) or 0)) if rows.times is None else rows.times
         packed = self._packing.pack(columns)

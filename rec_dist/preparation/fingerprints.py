@@ -7,8 +7,10 @@ import pyarrow as pa
 from numba import njit
 from numpy.typing import NDArray
 
+from rec_dist.core.schema import GROUP, SESSION, TIME, Source
 from rec_dist.preparation.cells import is_list, list_lengths
 from rec_dist.preparation.keys import Keys, keys_of, mix, mixed
+from rec_dist.preparation.parsing import Rows
 
 _SAMPLE_ROWS = 2048
 _MOST_COLUMNS = 32  # leaving the others out can only raise the chance of a repeat
@@ -16,10 +18,18 @@ _LEAST_PAIRS = 10
 _NEGLIGIBLE = 1e-9  # the chance that a row has any twin
 
 
-def cell_keys(column: pa.Array) -> Keys:
+def raw_keys(rows: Rows, source: Source) -> dict[str, Keys]:
+    """All that tells rows apart, but for the label."""
+    keys = {name: _cell_keys(column) for name, column in rows.features.items()}
+    keys |= {SESSION: keys_of(rows.ids[source.session])} if source.session else {}
+    keys |= {GROUP: rows.targets[GROUP].view(np.uint64)} if source.group else {}
+    return keys | ({} if rows.times is None else {TIME: keys_of(pa.array(rows.times))})
+
+
+def _cell_keys(column: pa.Array) -> Keys:
     """A key for each row of tokens, of numbers, or of lists of either."""
     if is_list(column):
-        return _list_keys(cell_keys(column.flatten()), list_lengths(column))
+        return _list_keys(_cell_keys(column.flatten()), list_lengths(column))
     if pa.types.is_floating(column.type):  # the same whichever precision a file has
         return np.asarray(column, np.float32).view(np.uint32).astype(np.uint64)
     return keys_of(column)
