@@ -132,16 +132,19 @@ def test_workers_draw_the_same_neighbours(pool, data, tmp_path, workers, placeme
     torch.testing.assert_close(stored_state(tmp_path / "many"), stored_state(tmp_path / "one"), atol=1e-5, rtol=0)
 
 
-def test_sampled_messages_are_right_on_average(data):
-    graph, rng = loaded(data)[0], np.random.default_rng(0)
-    weights = rng.random(len(graph.tails), np.float32) ** 4
-    shared, nodes = Neighbourhoods(graph, weights, 1, Ranks()), np.arange(graph.nodes, dtype=np.int32)
-    hops = [shared.sampled(nodes, [2], key).hops[0] for key in range(2000)]
-    assert max(hop.edges.starts.diff().max() for hop in hops) == 2 < graph.degrees.max()
-    mean = sum(hop.edges.times(torch.eye(graph.nodes)) for hop in hops) / len(hops)
-    exact = shared.exact(nodes, training=False).hops[0].edges.times(torch.eye(graph.nodes))
-    torch.testing.assert_close(mean, exact, atol=0.08, rtol=0)
-    torch.testing.assert_close(mean.sum(1), exact.sum(1), atol=1e-3, rtol=0)
+def test_a_sample_takes_edges_evenly_and_keeps_their_total_weight(data):
+    graph = loaded(data)[0]
+    nodes, identity = np.arange(graph.nodes, dtype=np.int32), torch.eye(graph.nodes)
+    even = Neighbourhoods(graph, (1 / graph.degrees.repeat(graph.degrees)).astype(np.float32), 1, Ranks())
+    uneven = Neighbourhoods(graph, np.random.default_rng(0).random(len(graph.tails), np.float32) ** 4, 1, Ranks())
+
+    def matrix(shared, key=None):
+        part = shared.exact(nodes, training=False) if key is None else shared.sampled(nodes[1:], [2], key)
+        return part.hops[0].edges.times(identity[part.nodes.tolist()])[1 - graph.nodes :]
+
+    assert matrix(even, 0).count_nonzero(1).max() == 2 < graph.degrees.max()
+    torch.testing.assert_close(sum(matrix(even, key) for key in range(2000)) / 2000, matrix(even), atol=0.025, rtol=0)
+    torch.testing.assert_close(matrix(uneven, 0).sum(1), matrix(uneven).sum(1))
 
 
 def test_attention_in_many_blocks(data, monkeypatch):

@@ -84,7 +84,7 @@ class Neighbourhoods:
         places = torch.arange(len(wanted), device=self.ranks.device)
         for number, fanout in enumerate(fanouts):
             starts, tails, weights = _draw_edges(
-                graph.starts, graph.tails, self.weights, self._running_weights, nodes, fanout, np.uint64(key + number)
+                graph.starts, graph.tails, self.weights, self._totals, nodes, fanout, np.uint64(key + number)
             )
             heads, nodes = slice(0, len(nodes)), _renumber(nodes, tails, self._places)
             arrays = starts, tails, weights
@@ -101,8 +101,8 @@ class Neighbourhoods:
         return self._transposed(*self._own_edges, self.graph.nodes)
 
     @cached_property
-    def _running_weights(self) -> Floats:
-        return _running_sums(self.graph.starts, self.weights)
+    def _totals(self) -> Floats:
+        return np.add.reduceat(self.weights, self.graph.starts[:-1])
 
     @cached_property
     def _places(self) -> Nodes:
@@ -129,38 +129,26 @@ def transposed(starts: Ints, tails: Nodes, values: NDArray[Value], nodes: int) -
 
 
 @njit(nogil=True, cache=True)
-def _running_sums(starts: Ints, weights: Floats) -> Floats:
-    sums = np.empty_like(weights)
-    for node in range(len(starts) - 1):
-        total = 0.0
-        for edge in range(starts[node], starts[node + 1]):
-            total += weights[edge]
-            sums[edge] = total
-    return sums
-
-
-@njit(nogil=True, cache=True)
 def _draw_edges(
-    starts: Ints, tails: Nodes, weights: Floats, running: Floats, heads: Nodes, fanout: int, key: np.uint64
+    starts: Ints, tails: Nodes, weights: Floats, totals: Floats, heads: Nodes, fanout: int, key: np.uint64
 ) -> tuple[Ints, Nodes, Floats]:
-    """Each head's edges if it has at most `fanout`, or else that many at even steps through their summed weights.
+    """At most `fanout` of each head's edges, evenly spaced from a random start, and scaled to the weight of all.
 
-    So an edge is drawn as often as its weight asks, a message is right on average, and a hub costs only a search.
+    The weights do not choose the edges, as a rounding error in them would then change a sample.
     """
     bounds = np.zeros(len(heads) + 1, np.int64)
     for n, head in enumerate(heads):
         bounds[n + 1] = bounds[n] + min(fanout, starts[head + 1] - starts[head])
     drawn, shares = np.empty(bounds[-1], np.int32), np.empty(bounds[-1], np.float32)
     for n, head in enumerate(heads):
-        first, stop = starts[head], starts[head + 1]
-        if stop - first <= fanout:
-            for k in range(stop - first):
-                drawn[bounds[n] + k], shares[bounds[n] + k] = tails[first + k], weights[first + k]
-            continue
-        step, offset = running[stop - 1] / fanout, (mix(mix(key) + np.uint64(head)) >> np.uint64(11)) / 2.0**53
-        for k in range(fanout):
-            first += np.searchsorted(running[first : stop - 1], (offset + k) * step)
-            drawn[bounds[n] + k], shares[bounds[n] + k] = tails[first], step
+        degree, count, total = starts[head + 1] - starts[head], bounds[n + 1] - bounds[n], 1e-30
+        offset = np.int64(mix(mix(key) + np.uint64(head)) % np.uint64(degree))
+        for k in range(count):
+            edge = starts[head] + (offset + k * degree) // count
+            drawn[bounds[n] + k], shares[bounds[n] + k] = tails[edge], weights[edge]
+            total += weights[edge]
+        for k in range(count):
+            shares[bounds[n] + k] *= totals[head] / total
     return bounds, drawn, shares
 
 
