@@ -11,7 +11,8 @@ from rec_dist import api
 from rec_dist.cli.audit import audit
 from rec_dist.cli.display import print_result, show_progress
 from rec_dist.cli.evaluate import compare, evaluate, print_comparison, write_report
-from rec_dist.cli.options import Config, Device, Json, Model, Overwrite, Run, Set, Workers, settings_of
+from rec_dist.cli.options import Config, Json, Model, Overwrite, Set, Workers, settings_of
+from rec_dist.cli.predict import predict
 from rec_dist.cli.prepare import prepare
 from rec_dist.cli.recommend import recommend
 from rec_dist.core.errors import UserError
@@ -78,32 +79,17 @@ def train(
 app.command()(evaluate)
 app.command()(compare)
 app.command("report")(write_report)
-
-
-@app.command()
-def predict(
-    run: Run,
-    raw: Annotated[list[Path], Argument(help="Files, folders or globs of raw rows, with or without labels.")],
-    out: Annotated[Path, Option(help="A .csv or .parquet file to write.")],
-    keep: Annotated[str, Option(metavar="COL,COL", help="Input columns to copy beside the score.")] = "",
-    device: Device = "auto",
-    overwrite: Overwrite = False,
-    as_json: Json = False,
-) -> None:
-    """Write each raw row's click probability, in input order."""
-    kept = keep.split(",") if keep else ()
-    with show_progress() as report:
-        rows = api.predict(run, raw, out, keep=kept, device=device, overwrite=overwrite, report=report)
-    print_result(as_json, {"rows": rows}, f"{out}: {rows:,} scores")
-
-
+app.command()(predict)
 app.command()(recommend)
 
 
 @app.command()
 def bench(
     model: Model,
-    workload: Annotated[str | None, Option(help="criteo, criteo-large or amazon. Default: by the model.")] = None,
+    workload: Annotated[
+        str | None,
+        Option(help="criteo, criteo-large, amazon or, for kgat and bpr-mf, amazon-book. Default: by the model."),
+    ] = None,
     data: Annotated[Path | None, Option(help="A prepared folder, in place of a workload.")] = None,
     seconds: Annotated[float, Option(min=0, max=86_400, help="About how long to measure.")] = 10,
     workers: Workers = None,

@@ -18,6 +18,9 @@ Model = Annotated[
     ),
 ]
 Workers = Annotated[int | None, Option(help="Default: one per GPU, or 1. Several run on Ray Train.")]
+Address = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="Run on this Ray cluster. On one of its nodes, `auto` finds it.")
+]
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 Diversity = Annotated[float | None, Option(help="What an item loses for each one of its category above it.")]
 Config = Annotated[Path | None, Option(help="A YAML file of settings.")]

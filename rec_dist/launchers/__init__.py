@@ -1,23 +1,25 @@
-"""Ways to run one function on every rank of a job."""
+"""Ways to run one function on every rank of a job. Importing this package loads neither torch nor Ray."""
 
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from rec_dist.core.progress import Message, Report
-from rec_dist.engine.job import Job
-from rec_dist.launchers import in_process
-from rec_dist.launchers.local_ray import local_ray
-from rec_dist.launchers.worker import Result, Work
+from rec_dist.launchers.connection import ray_connection
+
+if TYPE_CHECKING:
+    from rec_dist.engine.job import Job
+    from rec_dist.launchers.worker import Result, Work
 
 
-def launch(work: Work[Result], job: Job, report: Report) -> Result:
-    """Return the first rank's result. One worker needs no Ray, and is spared its start-up."""
-    if job.workers == 1:
+def launch(work: Work[Result], job: Job, report: Report, address: str | None = None) -> Result:
+    """Return the first rank's result. One worker on this machine needs no Ray, and is spared its start-up."""
+    if job.workers == 1 and not address:
+        from rec_dist.launchers import in_process
+
         return in_process.launch(work, job, report)
     report(Message(f"starting {job.workers} Ray Train workers"))
-    gpus = job.workers if job.device == "cuda" else 0
-    # Ray's sockets live here, and a socket's path must be short: $TMPDIR may not be.
-    with TemporaryDirectory(prefix="rec-dist-", dir="/tmp") as scratch, local_ray(Path(scratch), job.workers, gpus):
+    with ray_connection(address, job.workers, job.workers if job.device == "cuda" else 0) as connection:
         from rec_dist.launchers import ray_train
 
-        return ray_train.launch(work, job, Path(scratch), report)
+        return ray_train.launch(work, job, connection, report)

@@ -9,7 +9,8 @@ import torch.distributed as dist
 from rec_dist.core.progress import Report
 from rec_dist.core.ranks import Ranks
 from rec_dist.engine.job import Job
-from rec_dist.launchers.worker import Result, Work, join_group, run_worker, temporary_environment
+from rec_dist.launchers.environment import temporary_environment
+from rec_dist.launchers.worker import Result, Work, join_group, run_worker
 
 
 def launch(work: Work[Result], job: Job, report: Report) -> Result:

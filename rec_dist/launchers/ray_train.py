@@ -1,10 +1,8 @@
 """Several workers, under Ray Train's TorchTrainer."""
 
-import os
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from threading import Thread
 from typing import Any
 
@@ -19,6 +17,7 @@ from rec_dist.core.machine import usable_cores
 from rec_dist.core.progress import Report
 from rec_dist.core.ranks import Ranks
 from rec_dist.engine.job import Job
+from rec_dist.launchers.connection import Connection
 from rec_dist.launchers.worker import Result, Work, join_group, run_worker
 
 
@@ -39,13 +38,13 @@ class _Trainer(ray.train.torch.TorchTrainer):
         """Let Ctrl-C raise KeyboardInterrupt. Ray's handler ends the process before anything is cleaned up."""
 
 
-def launch(work: Work[Result], job: Job, scratch: Path, report: Report) -> Result:
+def launch(work: Work[Result], job: Job, connection: Connection, report: Report) -> Result:
     """Run on the Ray instance that this process is connected to, and return the first rank's result."""
-    threads, home = max(1, usable_cores() // job.workers), str(Path.home())
+    threads, scratch = max(1, usable_cores() // job.workers), connection.scratch
+    assert scratch
     with _relayed(report) as events:
 
         def on_worker() -> Result:
-            os.environ["HOME"] = home  # Ray's own processes have a private one
             torch.set_num_threads(threads)
             context = ray.train.get_context()
             ranks = Ranks(context.get_world_rank(), context.get_world_size(), ray.train.torch.get_device())
@@ -61,7 +60,7 @@ def launch(work: Work[Result], job: Job, scratch: Path, report: Report) -> Resul
             return result
 
         trainer = _Trainer(
-            on_worker,
+            lambda: connection.carried(on_worker)(),
             torch_config=_OwnProcessGroup(),
             scaling_config=ray.train.ScalingConfig(num_workers=job.workers, use_gpu=job.device == "cuda"),
             run_config=ray.train.RunConfig(name="job", storage_path=str(scratch)),

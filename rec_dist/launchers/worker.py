@@ -51,14 +51,3 @@ def _threads_that_wait_their_turn() -> Iterator[None]:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
             restore.callback(os.sched_setscheduler, 0, *before)
         yield
-
-
-@contextmanager
-def temporary_environment(**variables: str) -> Iterator[None]:
-    before = dict(os.environ)
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
