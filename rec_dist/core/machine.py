@@ -3,14 +3,29 @@
 import ctypes
 import os
 import platform
+from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 MMAP_THRESHOLD = 32 << 20  # the most that glibc's mallopt accepts
 TRIM_THRESHOLD = 512 << 20
+_MEMORY_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by controller: cgroup v2, then v1
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def usable_memory(root: Path = Path("/")) -> int:
+    """The machine's bytes, or fewer if this process's control group or one above it has a limit."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    memberships = root / "proc/self/cgroup"
+    for line in memberships.read_text().splitlines() if memberships.exists() else ():
+        _, controller, group = line.split(":", 2)
+        if name := _MEMORY_LIMIT_FILES.get(controller):
+            levels = Path(group.lstrip("/"), name).parents
+            files = [root / "sys/fs/cgroup" / controller / level / name for level in levels]
+            limits += [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
+    return min(limits)
 
 
 def keep_heap() -> None:

@@ -16,6 +16,7 @@ class Ranks:
     rank: int = 0
     size: int = 1
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (devices are immutable)
+    per_node: int | None = None  # neighbouring ranks that share a node; None if all do
 
     @property
     def is_first(self) -> bool:

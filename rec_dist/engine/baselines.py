@@ -18,7 +18,7 @@ def baseline_of(job: Job) -> Job | None:
         return None
     shared = {name: job.recipe.values[name] for name in {"seed", "dim", "cutoffs"} | MACHINE_SETTINGS - {"precision"}}
     recipe = Recipe.parse("bpr-mf", shared | {"epochs": settings.bpr_mf_epochs})
-    return Job.resolve(job.data, job.schema, recipe, job.workers)
+    return Job.resolve(job.data, job.schema, recipe, job.workers, job.hardware)
 
 
 def starts_from_baseline(job: Job) -> bool:

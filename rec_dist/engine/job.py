@@ -5,9 +5,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Self, cast
 
-import torch
-
 from rec_dist.core.errors import UserError
+from rec_dist.core.hardware import Hardware
 from rec_dist.core.progress import Report
 from rec_dist.core.schema import Schema
 from rec_dist.core.settings import refuse_unknown
@@ -27,6 +26,7 @@ class Job:
     data: Path
     schema: Schema
     recipe: Recipe
+    hardware: Hardware
     workers: int
     device: str
     bf16: bool
@@ -35,20 +35,25 @@ class Job:
     forest: Forest | None = None
 
     @classmethod
-    def resolve(cls, data: Path, schema: Schema, recipe: Recipe, workers: int | None) -> Self:
+    def resolve(
+        cls, data: Path, schema: Schema, recipe: Recipe, workers: int | None, hardware: Hardware | None = None
+    ) -> Self:
+        """For this machine, unless the `hardware` of a cluster is given."""
+        hardware = hardware or Hardware.here()
         check_fits(recipe, schema)
         recipe = recipe.resolved(data, schema)
         settings = recipe.train
-        device = _device(settings)
-        workers = _workers(workers, device)
+        device = _device(settings, hardware)
+        workers = _workers(workers, hardware.gpus if device == "cuda" else 0)
         batch_size = cast(int, settings.batch_size)
         has_layers = recipe.model_settings.has_layers
         if settings.precision == "bf16" and not has_layers:
             raise UserError(f"setting precision has no effect on {recipe.model}, which multiplies no matrices")
-        bf16_pays = has_layers and batch_size >= _BF16_BATCH_SIZE and _has_bf16(device)
+        has_bf16 = hardware.gpu_bf16 if device == "cuda" else hardware.cpu_bf16
+        bf16_pays = has_layers and batch_size >= _BF16_BATCH_SIZE and has_bf16
         bf16 = settings.precision == "bf16" or (settings.precision == "auto" and bf16_pays)
         placement = _placement(recipe, schema, device, workers)
-        return cls(data.resolve(), schema, recipe, workers, device, bf16, batch_size, placement)
+        return cls(data.resolve(), schema, recipe, hardware, workers, device, bf16, batch_size, placement)
 
     @property
     def needs_forest(self) -> bool:
@@ -74,14 +79,13 @@ class Job:
         return f"{self.recipe.model} on {workers}, {self.backend} tables, {self.precision}, batch {self.batch_size:,}"
 
 
-def _device(settings: TrainSettings) -> str:
-    if settings.device == "cuda" and not torch.cuda.is_available():
+def _device(settings: TrainSettings, hardware: Hardware) -> str:
+    if settings.device == "cuda" and not hardware.gpus:
         raise UserError("setting device=cuda: torch sees no GPU; `rec-dist doctor` may tell why")
-    return "cuda" if settings.device != "cpu" and torch.cuda.is_available() else "cpu"
+    return "cuda" if settings.device != "cpu" and hardware.gpus else "cpu"
 
 
-def _workers(asked: int | None, device: str) -> int:
-    gpus = torch.cuda.device_count() if device == "cuda" else 0
+def _workers(asked: int | None, gpus: int) -> int:
     if asked is None:
         return max(1, gpus)
     if asked < 1:
@@ -89,13 +93,6 @@ def _workers(asked: int | None, device: str) -> int:
     if 0 < gpus < asked:
         raise UserError(f"--workers {asked}: each needs a GPU, and {gpus} are visible")
     return asked
-
-
-def _has_bf16(device: str) -> bool:
-    """Whether the hardware multiplies bf16 itself. Emulated, it is many times slower than fp32."""
-    if device == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def _placement(recipe: Recipe, schema: Schema, device: str, workers: int) -> Placement | None:
