@@ -1,8 +1,10 @@
 import os
+import secrets
 from pathlib import Path
 
 import pytest
 from rank_pool import RankPool
+from s3_server import BUCKET, S3Server, require_own_namespace
 from shop import prepare_shop
 
 import rec_dist
@@ -71,6 +73,21 @@ def real():
     if "REC_DIST_DATA" not in os.environ:
         pytest.skip("set REC_DIST_DATA to test on real data")
     return Path(os.environ["REC_DIST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    require_own_namespace()
+    with S3Server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """The URI of an empty folder, which this process and those that it starts can reach."""
+    for name, value in s3_server.environment.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://{BUCKET}/{secrets.token_hex(4)}"
 
 
 @pytest.fixture

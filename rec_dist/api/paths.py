@@ -1,7 +1,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-PathLike = str | Path
+from rec_dist.core.storage import Location, locate
+
+PathLike = str | Path  # an S3 URI is given as text
+
+
+def as_locations(files: PathLike | Sequence[PathLike]) -> list[Location]:
+    return [locate(files)] if isinstance(files, PathLike) else [locate(file) for file in files]
 
 
 def as_paths(files: PathLike | Sequence[PathLike]) -> list[Path]:

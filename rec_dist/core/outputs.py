@@ -1,32 +1,59 @@
-"""Outputs that appear whole or not at all, and replace nothing unasked."""
+"""Outputs that appear whole or not at all, and replace nothing unasked.
 
-import re
+A folder is whole if it has its marker file. On a disk a rename sees to that. S3 has none, so the marker comes last.
+"""
+
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path, PurePosixPath
+from typing import TypeVar, cast
 
 from rec_dist.core.errors import UserError
+from rec_dist.core.s3 import S3Path
+from rec_dist.core.storage import Location, files_under, locate, name_within, write_durably
+
+_STAGING = ".partial-"
+_COPIES_AT_ONCE = 16
+
+Place = TypeVar("Place", bound=Location)
 
 
 @contextmanager
-def staged_file(out: Path, overwrite: bool) -> Iterator[Path]:
+def staged_file(out: Place, overwrite: bool) -> Iterator[Place]:
     """Yield a path to write, which becomes `out` if the block succeeds."""
     if out.exists() and not overwrite:
         raise UserError(f"{out} exists already: choose another name, or pass --overwrite")
     staging = hidden_sibling(out, "partial")
     try:
         yield staging
-        staging.replace(out)
+        if isinstance(staging, S3Path):
+            staging.copy(cast(S3Path, out))
+        else:
+            staging.replace(cast(Path, out))
     finally:
         staging.unlink(missing_ok=True)
 
 
+def write_whole(path: Location, content: bytes) -> None:
+    """A reader finds the earlier content or this, and never a part."""
+    if isinstance(path, S3Path):
+        path.write_bytes(content)
+        return
+    with staged_file(path, overwrite=True) as staging:
+        write_durably(staging, content)
+
+
+def staged_folder(out: Place, marker: str) -> AbstractContextManager[Place]:
+    """Yield a folder to fill, `marker` included, which takes the place of `out` if the block succeeds."""
+    staged = _staged_objects(out, marker) if isinstance(out, S3Path) else _staged_on_disk(out.resolve())
+    return cast(AbstractContextManager[Place], staged)
+
+
 @contextmanager
-def staged_folder(out: Path) -> Iterator[Path]:
-    """Yield a folder to fill, which takes the place of `out` if the block succeeds."""
-    out = out.resolve()
+def _staged_on_disk(out: Path) -> Iterator[Path]:
     staging, old = hidden_sibling(out, "partial"), hidden_sibling(out, "old")
     staging.mkdir()
     try:
@@ -39,36 +66,57 @@ def staged_folder(out: Path) -> Iterator[Path]:
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def local_path(out: str | Path) -> Path:
-    if re.match(r"\w+:/", str(out)):
+@contextmanager
+def _staged_objects(out: S3Path, marker: str) -> Iterator[S3Path]:
+    """At every moment either `out` or the staging folder inside it is whole, if one of them ever was."""
+    staging = out / f"{_STAGING}{secrets.token_hex(4)}"
+    try:
+        yield staging
+    except BaseException:
+        staging.remove_folder()
+        raise
+    (out / marker).unlink(missing_ok=True)
+    names = {name_within(path, staging) for path in staging.files()}
+    stale = [path for path in out.files() if (name := name_within(path, out)) not in names and not _is_staged(name)]
+    with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
+        list(pool.map(S3Path.unlink, stale))
+        list(pool.map(lambda name: (staging / name).copy(out / name), names - {marker}))
+    (staging / marker).copy(out / marker)
+    for leftover in out.glob(f"{_STAGING}*"):
+        leftover.remove_folder()
+
+
+def local_path(out: str | Location) -> Path:
+    if isinstance(path := locate(out), S3Path):
         raise UserError(f"--out {out}: only local paths are supported")
-    return Path(out)
+    return path
 
 
-def check_replaceable(out: Path, overwrite: bool, marker: str, own_files: Iterable[str]) -> None:
+def check_replaceable(out: Location, overwrite: bool, marker: str, own_files: Iterable[str]) -> None:
     """Let `out` be absent or empty or, under `overwrite`, an earlier output that holds nothing of the user's.
 
     An earlier output has the file `marker`, and its other files match the glob patterns `own_files`.
     """
-    if not out.exists():
-        return
-    if not out.is_dir():
+    if out.is_file():
         raise UserError(f"{out} is a file: --out names a folder")
     if out.resolve() == Path.cwd() or out.is_mount():
-        raise UserError(f"--out {out} cannot be the working directory or a mount point: name a folder inside it")
-    if not any(out.iterdir()):
-        return
-    own = {path for pattern in (marker, *own_files) for path in out.glob(pattern)} if (out / marker).exists() else set()
-    foreign = next((path for path in out.rglob("*") if path not in own and not (own and path.is_dir())), None)
-    if foreign:
         raise UserError(
-            f"{out} holds {foreign.relative_to(out)}, which this command did not write: choose another folder"
+            f"--out {out} cannot be the working directory, a mount point or a bucket: name a folder inside it"
         )
-    if not overwrite:
+    names = [name_within(path, out) for path in files_under(out)]
+    patterns = [marker, *own_files] if marker in names or any(map(_is_staged, names)) else []
+    for name in names:
+        if not (_is_staged(name) or any(PurePosixPath("/", name).match(f"/{pattern}") for pattern in patterns)):
+            raise UserError(f"{out} holds {name}, which this command did not write: choose another folder")
+    if marker in names and not overwrite:
         raise UserError(f"{out} exists already: choose another folder, or pass --overwrite")
 
 
-def hidden_sibling(path: Path, purpose: str) -> Path:
+def hidden_sibling(path: Place, purpose: str) -> Place:
     """A free name on the same file system, so that a rename is atomic."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".{path.name}.{purpose}-{secrets.token_hex(4)}")
+    return cast(Place, path.with_name(f".{path.name}.{purpose}-{secrets.token_hex(4)}"))
+
+
+def _is_staged(name: str) -> bool:
+    return name.startswith(_STAGING)

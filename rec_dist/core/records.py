@@ -1,13 +1,13 @@
 """The versioned JSON files inside DATA and RUN."""
 
 import json
-from pathlib import Path
 from typing import ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict
 
 from rec_dist.core.errors import UserError
-from rec_dist.core.outputs import staged_file
+from rec_dist.core.outputs import write_whole
+from rec_dist.core.storage import Location
 
 FORMAT_VERSION = 1
 
@@ -22,12 +22,11 @@ class RecordFile(Record):
 
     format_version: int = FORMAT_VERSION
 
-    def save(self, folder: Path) -> None:
-        with staged_file(folder / self.file_name, overwrite=True) as path:
-            path.write_text(self.model_dump_json(indent=1), encoding="utf-8")
+    def save(self, folder: Location) -> None:
+        write_whole(folder / self.file_name, self.model_dump_json(indent=1).encode())
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Location) -> Self:
         path = folder / cls.file_name
         if not path.is_file():
             raise UserError(f"{folder} is not {cls.folder_kind}: it has no {cls.file_name}")

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -10,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rec_dist.core.schema import Field, KnowledgeGraph, Schema
+from rec_dist.core.storage import Location
 from rec_dist.data.histories import Ints, read_table, write_table
 
 GRAPH_FILES = "graph/*.parquet"
@@ -44,7 +44,7 @@ class Graph:
     def degrees(self) -> Ints:
         return np.diff(self.starts)
 
-    def save(self, folder: Path, entity: Field, relation: Field) -> KnowledgeGraph:
+    def save(self, folder: Location, entity: Field, relation: Field) -> KnowledgeGraph:
         edges = pa.table({"relation": self.relations, "tail": self.tails})
         return KnowledgeGraph(
             entity=entity,
@@ -59,7 +59,7 @@ class Graph:
         )
 
     @classmethod
-    def load(cls, folder: Path, schema: Schema) -> Self:
+    def load(cls, folder: Location, schema: Schema) -> Self:
         assert schema.graph
         stored = schema.graph
         starts = np.append(0, read_table(folder, stored.degrees)["degree"].to_numpy().cumsum())

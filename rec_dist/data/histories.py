@@ -3,7 +3,6 @@
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -13,6 +12,8 @@ from numpy.typing import NDArray
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.schema import SPLITS, Schema, Sequences, Shard, Split
+from rec_dist.core.storage import Location
+from rec_dist.data.shards import store
 
 HISTORY_FILES = "histories/[0-9]*.parquet"
 ITEMS_FILE = "items.parquet"
@@ -73,7 +74,7 @@ class Histories:
             splits[split] = Split(clicks=clicks, group_rows=0, shards=(), samples=clicks * (1 + (protocol == "din")))
         return splits
 
-    def save(self, folder: Path) -> tuple[Shard, ...]:
+    def save(self, folder: Location) -> tuple[Shard, ...]:
         cuts = np.unique(np.searchsorted(self.starts[:-1], np.arange(0, self.starts[-1], _SHARD_INTERACTIONS)))
         lists = pa.LargeListArray.from_arrays(self.starts, self.items)
         shards: list[Shard] = []
@@ -83,19 +84,19 @@ class Histories:
         return tuple(shards)
 
     @classmethod
-    def load(cls, folder: Path, schema: Schema) -> Self:
+    def load(cls, folder: Location, schema: Schema) -> Self:
         table = pa.concat_tables(read_table(folder, shard) for shard in _sequences(schema).shards)
         lists = table["items"].combine_chunks()
         cuts = (table[name].to_numpy() for name in ("valid_from", "test_from"))
         return cls(lists.flatten().to_numpy(), lists.offsets.to_numpy(), *cuts)
 
 
-def save_categories(folder: Path, categories: NDArray[np.int32]) -> Shard:
+def save_categories(folder: Location, categories: NDArray[np.int32]) -> Shard:
     """`categories[i]` is the category of item id i, or 0 if it has none."""
     return write_table(folder, ITEMS_FILE, pa.table({"category": categories}))
 
 
-def load_categories(folder: Path, schema: Schema) -> NDArray[np.int32]:
+def load_categories(folder: Location, schema: Schema) -> NDArray[np.int32]:
     return read_table(folder, _sequences(schema).items)["category"].to_numpy()
 
 
@@ -104,14 +105,12 @@ def _sequences(schema: Schema) -> Sequences:
     return schema.sequences
 
 
-def write_table(folder: Path, name: str, table: pa.Table, repetitive: bool = False) -> Shard:
-    path = folder / name
-    path.parent.mkdir(exist_ok=True)
-    pq.write_table(table, path, use_dictionary=repetitive)
-    return Shard(path=name, rows=len(table), bytes=path.stat().st_size, crc32=zlib.crc32(path.read_bytes()))
+def write_table(folder: Location, name: str, table: pa.Table, repetitive: bool = False) -> Shard:
+    pq.write_table(table, sink := pa.BufferOutputStream(), use_dictionary=repetitive)
+    return Shard(path=name, rows=len(table), bytes=sink.tell(), crc32=store(folder / name, sink))
 
 
-def read_table(folder: Path, shard: Shard) -> pa.Table:
+def read_table(folder: Location, shard: Shard) -> pa.Table:
     content = (folder / shard.path).read_bytes()
     if zlib.crc32(content) != shard.crc32:
         raise UserError(f"{folder / shard.path} is damaged: its checksum is not the one in schema.json")

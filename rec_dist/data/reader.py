@@ -8,13 +8,13 @@ run of rows: a rank takes a run of slots, and reads just that. The position in t
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count, pairwise
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rec_dist.core.schema import DRAW, GROUP, LABEL, ROW, WEIGHT, Schema
+from rec_dist.core.storage import Location
 from rec_dist.data.provenance import provenance_layout
 from rec_dist.data.shards import Columns, blank_row, joined_column, row_groups
 
@@ -61,7 +61,7 @@ class Reader:
 
     def __init__(
         self,
-        folder: Path,
+        folder: Location,
         schema: Schema,
         split: str,
         batch_size: int,

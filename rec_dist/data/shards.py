@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,9 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from rec_dist.core.errors import UserError
+from rec_dist.core.s3 import S3Path
 from rec_dist.core.schema import LABEL, ROW, WEIGHT, Field, Schema, Shard
+from rec_dist.core.storage import Location, files_under, open_input
 from rec_dist.data.provenance import provenance_layout
 
 GROUP_ROWS = 32_768
@@ -22,19 +23,18 @@ Columns = dict[str, Any]
 
 
 def write_shard(
-    folder: Path, name: str, fields: Sequence[Field], groups: Iterable[Columns], weighted: bool = False
+    folder: Location, name: str, fields: Sequence[Field], groups: Iterable[Columns], weighted: bool = False
 ) -> Shard:
     """Write each of `groups` as a row group. All but the last must have the split's `group_rows`."""
     return write_columns(folder, name, shard_layout(fields, weighted), groups)
 
 
-def write_columns(folder: Path, name: str, layout: pa.Schema, groups: Iterable[Columns]) -> Shard:
+def write_columns(folder: Location, name: str, layout: pa.Schema, groups: Iterable[Columns]) -> Shard:
     # Bit-packing is as small as a dictionary, twice as quick to write, and known to old readers.
     packed = {c.name: "DELTA_BINARY_PACKED" for c in layout if c.type == pa.int32() or c.name == ROW}
-    path, rows = folder / name, 0
-    path.parent.mkdir(exist_ok=True)
+    sink, rows = pa.BufferOutputStream(), 0
     with pq.ParquetWriter(
-        path,
+        sink,
         layout,
         compression="none",
         use_dictionary=False,
@@ -45,26 +45,34 @@ def write_columns(folder: Path, name: str, layout: pa.Schema, groups: Iterable[C
         for group in groups:
             writer.write_table(table := pa.table(group, schema=layout))
             rows += len(table)
-    return Shard(path=name, rows=rows, bytes=path.stat().st_size, crc32=zlib.crc32(path.read_bytes()))
+    return Shard(path=name, rows=rows, bytes=sink.tell(), crc32=store(folder / name, sink))
 
 
-def check_shards(folder: Path, schema: Schema, splits: Iterable[str]) -> None:
+def store(path: Location, sink: pa.BufferOutputStream) -> int:
+    """Write what `sink` has taken, and return its checksum."""
+    content = sink.getvalue()
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(content)
+    return zlib.crc32(content)
+
+
+def check_shards(folder: Location, schema: Schema, splits: Iterable[str]) -> None:
     """Find missing and cut-off shards without reading them. Page checksums catch the rest on reading."""
-    parts = [schema.splits[split] for split in splits]
+    parts, sizes = [schema.splits[split] for split in splits], files_under(folder)
     for shard in (shard for part in parts for shard in part.shards + part.provenance):
         path = folder / shard.path
-        if not path.is_file():
+        if path not in sizes:
             raise UserError(f"{path} is missing: prepare the data again")
-        if (size := path.stat().st_size) != shard.bytes:
+        if (size := sizes[path]) != shard.bytes:
             raise _damaged(str(path), f"it has {size:,} bytes, not {shard.bytes:,}")
 
 
 class RowGroup(NamedTuple):
-    path: Path
+    path: Location
     number: int
     first_row: int
     rows: int
-    provenance_path: Path | None
+    provenance_path: Location | None
 
     def read(self, schema: Schema, names: Sequence[str] | None = None) -> Columns:
         """The columns of these `names`, or all."""
@@ -83,9 +91,10 @@ class RowGroup(NamedTuple):
         names = [name for name in names if name in layout.names]
         return self._read(self.provenance_path, layout, names) if self.provenance_path and names else {}
 
-    def _read(self, path: Path, layout: pa.Schema, names: Sequence[str] | None) -> Columns:
+    def _read(self, path: Location, layout: pa.Schema, names: Sequence[str] | None) -> Columns:
         try:
-            with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            with open_input(path) as source:
+                file = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=isinstance(path, S3Path))
                 table, found = file.read_row_group(self.number, names, use_threads=False), file.schema_arrow
         except (OSError, ValueError, pa.ArrowException) as error:
             raise _damaged(self._place(path), str(error).strip()) from None
@@ -93,11 +102,11 @@ class RowGroup(NamedTuple):
             raise _damaged(self._place(path), "its rows or columns are not those in schema.json")
         return columns_of(table)
 
-    def _place(self, path: Path) -> str:
+    def _place(self, path: Location) -> str:
         return f"{path}, rows {self.first_row + 1:,} to {self.first_row + self.rows:,}"
 
 
-def row_groups(folder: Path, schema: Schema, split: str) -> list[RowGroup]:
+def row_groups(folder: Location, schema: Schema, split: str) -> list[RowGroup]:
     part, groups = schema.splits[split], []
     for shard, provenance in zip_longest(part.shards, part.provenance):
         path, beside = folder / shard.path, folder / provenance.path if provenance else None
@@ -106,7 +115,7 @@ def row_groups(folder: Path, schema: Schema, split: str) -> list[RowGroup]:
     return groups
 
 
-def ids_per_row(folder: Path, schema: Schema) -> float:
+def ids_per_row(folder: Location, schema: Schema) -> float:
     """About how many ids a row has, by the first training rows. Sequences have none stored, and count as short."""
     lists, groups = [field for field in schema.fields if field.multi], row_groups(folder, schema, "train")
     if not (lists and groups):

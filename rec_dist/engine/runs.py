@@ -113,7 +113,13 @@ class Run:
 def check_new_run(folder: Path, job: Job, overwrite: bool) -> None:
     refuse_idle(job.recipe, job.schema)
     copies = [Schema.file_name, Audit.file_name, ITEMS_FILE, VOCABULARY_FILES]
-    own_files = [*copies, *LOG_FILES, Forest.file_name, f"{CHECKPOINTS}/*/*", f"{BASELINE}/**/*"]
+    own_files = [
+        *copies,
+        *LOG_FILES,
+        Forest.file_name,
+        f"{CHECKPOINTS}/*/*",
+        *(BASELINE + "/*" * depth for depth in (1, 2, 3)),
+    ]
     check_replaceable(folder, overwrite, RunFile.file_name, own_files)
 
 

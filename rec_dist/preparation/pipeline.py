@@ -39,7 +39,7 @@ def prepare(
     _check_inputs(inputs, out)
     check_replaceable(out, overwrite, Schema.file_name, _OWN_FILES)
     keep_heap()
-    with staged_folder(out) as folder:
+    with staged_folder(out, Schema.file_name) as folder:
         if isinstance(settings, HistorySettings):
             schema = prepare_sequences(inputs, folder, settings, report)
         else:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from rec_dist.core.schema import Schema
+from rec_dist.core.storage import Location
 from rec_dist.data.entries import Pooling
 from rec_dist.models.base import ModelSettings
 from rec_dist.models.behaviour import BehaviourSettings
@@ -17,7 +18,7 @@ def transform_for(
     settings: ModelSettings,
     pooling: Pooling,
     max_history: int,
-    folder: Path = Path(),
+    folder: Location = Path(),
     forest: Forest | None = None,
 ) -> Transform:
     """Without the `folder` and `forest` that it may need, a transform can only tell its fields.

@@ -1,12 +1,12 @@
 """Histories as the models take them: cut to their latest entries, with categories, and with sampled negatives."""
 
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rec_dist.core.schema import DRAW, Field, Schema
+from rec_dist.core.storage import Location
 from rec_dist.data.entries import as_lists, entries_of, runs
 from rec_dist.data.histories import load_categories
 from rec_dist.data.shards import Columns
@@ -17,7 +17,7 @@ NEGATIVE = "__negative__"
 
 
 class Behaviours(Transform):
-    def __init__(self, folder: Path, schema: Schema, max_history: int, negatives: bool) -> None:
+    def __init__(self, folder: Location, schema: Schema, max_history: int, negatives: bool) -> None:
         self._folder, self._prepared, self._max_history = folder, schema, max_history
         self._category = schema.sequences.category if schema.sequences else None
         fields = list(schema.fields)

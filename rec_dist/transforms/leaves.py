@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +13,7 @@ from pydantic import model_validator
 from rec_dist.core.progress import Message, Progress, Report
 from rec_dist.core.records import RecordFile
 from rec_dist.core.schema import LABEL, WEIGHT, Field, Schema
+from rec_dist.core.storage import Location
 from rec_dist.data.entries import entries_of
 from rec_dist.data.reader import Reader
 from rec_dist.data.shards import Columns
@@ -69,7 +69,7 @@ class TreeLeaves(Transform):
         return lightgbm.Booster(model_str=self._forest.model), _Features(self._sources, self._forest.codes)
 
 
-def fit_forest(data: Path, schema: Schema, settings: GbdtLrSettings, seed: int, report: Report) -> Forest:
+def fit_forest(data: Location, schema: Schema, settings: GbdtLrSettings, seed: int, report: Report) -> Forest:
     """Fit on the first `tree_rows` of a shuffled epoch of the training rows."""
     import lightgbm
 
@@ -99,7 +99,7 @@ def fit_forest(data: Path, schema: Schema, settings: GbdtLrSettings, seed: int, 
     return Forest(codes=codes, model=model, model_crc32=zlib.crc32(model.encode()))
 
 
-def _codes(field: Field, sample: list[Columns], data: Path, lists: int) -> dict[int, float]:
+def _codes(field: Field, sample: list[Columns], data: Location, lists: int) -> dict[int, float]:
     if field.transform == "quantile":
         return {n: n for n in range(1, field.size)}
     if field.kind == "bucket":  # ids follow frequency, and trees want the numbers' order

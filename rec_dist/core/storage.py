@@ -1,0 +1,78 @@
+"""Where things are kept: on a local path, or under an S3 URI."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, TypeAlias
+
+from rec_dist.core.errors import UserError
+from rec_dist.core.s3 import S3Path
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Location: TypeAlias = Path | S3Path
+
+
+def locate(name: str | Location) -> Location:
+    """What the user has named."""
+    if isinstance(name, S3Path):
+        return name
+    if uri := re.fullmatch(r"s3://([^/].*)", str(name)):
+        return S3Path(PurePosixPath(uri[1])).resolve()
+    if re.match(r"\w\w+:/", str(name)):
+        raise UserError(f"{name}: expected a local path, or s3://BUCKET/KEY as text")
+    return Path(name)
+
+
+def open_input(path: Location) -> pa.NativeFile:
+    """A file to seek in and read, which Arrow does without the GIL."""
+    import pyarrow as pa
+
+    return path.open_input() if isinstance(path, S3Path) else pa.OSFile(str(path))
+
+
+def open_output(path: Location) -> pa.NativeFile:
+    import pyarrow as pa
+
+    return path.open_output() if isinstance(path, S3Path) else pa.OSFile(str(path), "w")
+
+
+def files_under(folder: Location) -> dict[Location, int]:
+    """The files at any depth, sorted, with their sizes."""
+    if isinstance(folder, S3Path):
+        return {path: stat.st_size for path, stat in sorted(folder.files().items())}
+    return {path: path.stat().st_size for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+def is_inside(path: Location, folder: Location) -> bool:
+    """Or the same."""
+    inner, outer = path.resolve(), folder.resolve()
+    return type(inner) is type(outer) and inner.parts[: len(outer.parts)] == outer.parts
+
+
+def name_within(path: Location, folder: Location) -> str:
+    """The `name` for which `folder / name` is `path`."""
+    return "/".join(path.parts[len(folder.parts) :])
+
+
+def remove_folder(folder: Location) -> None:
+    """With all that it holds, if it exists."""
+    if isinstance(folder, S3Path):
+        folder.remove_folder()
+    elif folder.exists():
+        shutil.rmtree(folder)
+
+
+def write_durably(path: Location, content: bytes) -> None:
+    """Return only once a power cut could not undo it."""
+    if isinstance(path, S3Path):
+        path.write_bytes(content)
+        return
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
