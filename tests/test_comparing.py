@@ -1,6 +1,7 @@
 import json
 import shutil
 from functools import partial
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from scipy.special import expit
 from shop import prepare_shop, shop_rows
 from tables import save, without
 
-from rec_dist import UserError, compare, evaluate, prepare, train
+from rec_dist import UserError, compare, evaluate, prepare, report, train
 from rec_dist.core.progress import silent
 from rec_dist.core.ranks import Ranks
 from rec_dist.engine.runs import Run, RunFile
@@ -106,7 +107,14 @@ def test_the_table_has_quality_speed_and_size(cli, shop):
 def test_a_run_does_not_differ_from_its_copy(shop, tmp_path):
     shutil.copytree(shop / "lr", tmp_path / "copy")
     gaps = compare([shop / "lr", tmp_path / "copy"]).differences
-    assert {(gap.difference, gap.p_value, gap.beyond_noise) for gap in gaps} == {(0, 1, False)}
+    assert {(gap.difference, gap.p_value, gap.beyond_noise, str(gap)) for gap in gaps} == {(0, 1, False, "the same")}
+
+
+def test_the_first_run_is_the_best_where_figures_tie(shop, tmp_path):
+    two = save(tmp_path / "two.parquet", [shop_rows(3)[1] | {"label": label} for label in (0, 1)])
+    for runs in permutations([shop / "lr", shop / "fm"]):
+        comparison = compare(runs, data=two)
+        assert [comparison.standing(entry, "auc") for entry in comparison.entries] == ["best", "the same"]
 
 
 def test_retrieval_runs_are_paired_by_user_at_all_their_cutoffs(pool, retrievers):
@@ -123,6 +131,18 @@ def test_retrieval_runs_are_paired_by_user_at_all_their_cutoffs(pool, retrievers
         test = stats.ttest_rel(by_user[gap.run][gap.metric], by_user[gap.against][gap.metric])
         assert gap.interval == pytest.approx(tuple(test.confidence_interval()), abs=0.05 * np.ptp(gap.interval))
     assert_same_differences(comparison, pool.run(2, partial(comparing.compare, trials(2)))[0])
+
+
+def test_baselines_have_intervals_and_other_data_does_not_set_the_cutoffs(retrievers, tmp_path):
+    by_user = Trial.of(Run.open(retrievers / "bpr-mf"), None, None, [], 1, device="cpu").score(Ranks(), silent).outcomes
+    expected = stats.ttest_1samp(by_user.popularity["recall@10"], 0).confidence_interval()
+    (tmp_path / "in.txt").write_text("".join(f"u{n} a b c d e{n % 2} f\n" for n in range(20)))
+    prepare("sequences", tmp_path / "in.txt", tmp_path / "data", protocol="comirec")
+    train(tmp_path / "data", "comirec-sa", tmp_path / "run", max_steps=1, cutoffs=[2])
+    graph, sequences = report([retrievers / "bpr-mf", tmp_path / "run"], tmp_path / "page.html")
+    assert (graph.lead.watched, sequences.lead.watched) == ("recall@10", "recall@2")
+    found = graph.lead.as_dict()["popularity"]["intervals"]["recall@10"]
+    assert found == pytest.approx(tuple(expected), abs=0.15 * np.ptp(expected))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from scipy.stats import entropy
 from shop import HOSTILE_COLUMN, HOSTILE_VALUES, prepare_shop, scored_rows, shop_rows
 from sklearn.metrics import log_loss, roc_auc_score
 
-from rec_dist import UserError, evaluate, train
+from rec_dist import UserError, evaluate, prepare, train
 from rec_dist.engine.runs import Run
 from rec_dist.serving.evaluating import Trial
 
@@ -101,6 +101,16 @@ def test_what_cannot_be_sliced_is_refused(shop, retrievers):
     ]:
         with pytest.raises(UserError, match=message):
             evaluate(run, **options)
+
+
+def test_a_split_in_which_no_user_has_a_new_item_is_refused(tmp_path):
+    (tmp_path / "raw").mkdir()
+    for name, text in {"train": "0 0 1 2\n1 1 2 3\n", "test": "0 1\n", "kg_final": "0 0 4\n"}.items():
+        (tmp_path / "raw" / f"{name}.txt").write_text(text)
+    prepare("kgat", tmp_path / "raw", tmp_path / "data")
+    train(tmp_path / "data", "bpr-mf", tmp_path / "run", epochs=1)
+    with pytest.raises(UserError, match="no user is left"):
+        evaluate(tmp_path / "run")
 
 
 def test_slices_reach_a_terminal_as_text_and_json_whole(cli, shop):

@@ -230,8 +230,8 @@ def test_start_from_bpr_mf(data, tmp_path):
     result = rec_dist.train(data, "kgat", tmp_path / "kgat", **SMALL, **still)
     alone = rec_dist.train(data, "bpr-mf", tmp_path / "mf", dim=11, epochs=4)
     torch.testing.assert_close(*(stored_state(tmp_path / name)["table/node"] for name in ("kgat", "mf")))
-    assert result.validation.bpr_mf == alone.validation.values
-    assert rec_dist.evaluate(tmp_path / "kgat").bpr_mf == rec_dist.evaluate(tmp_path / "mf").values
+    assert result.validation.bpr_mf.values == alone.validation.values
+    assert rec_dist.evaluate(tmp_path / "kgat").bpr_mf.values == rec_dist.evaluate(tmp_path / "mf").values
     rec_dist.train(data, "kgat", tmp_path / "kgat", overwrite=True, **SMALL, **ALONE, max_steps=1)
     assert rec_dist.evaluate(tmp_path / "kgat").bpr_mf is None
 
@@ -262,7 +262,7 @@ def test_metrics_equal_a_loop_over_all_items(pool, tmp_path, workers):
     metrics = pool.run(workers, Trial(Run.open(run), job, "test").evaluate)[0]
     for ours, score in [
         (metrics.values, lambda user, item: scores[user, item]),
-        (metrics.popularity, lambda _, item: counts[item]),
+        (metrics.popularity.values, lambda _, item: counts[item]),
     ]:
         totals, users = Counter(), 0
         for user, (own, cut) in enumerate(zip(lists, histories.test_from, strict=True), 1):

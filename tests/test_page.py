@@ -121,7 +121,8 @@ def test_runs_on_other_rows_get_parts_of_their_own(opened, shop, retrievers):
     assert "ROC curve" not in retrieval.inner_text()
     assert evaluate(shop / "lr").value_text("auc") in clicks.locator(".tiles").inner_text()
     metrics, recalls = evaluate(retrievers / "kgat", cutoffs=[5, 10]), drawn(page, "recall@K by list length")
-    for name, values in {f"{retrievers.name}/kgat": metrics.values, **metrics.baselines}.items():
+    for name, values in {f"{retrievers.name}/kgat": metrics, **metrics.baselines}.items():
+        assert values.text("recall@5") in retrieval.locator(".metrics").inner_text()
         np.testing.assert_allclose(recalls[name], [[5, 10], [values["recall@5"], values["recall@10"]]], atol=0.002)
 
 

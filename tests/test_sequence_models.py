@@ -351,7 +351,7 @@ def test_ranking_metrics_equal_a_loop_over_the_whole_catalogue(pool, retriever, 
     assert metrics.rows == len(held_out) == 40
     for ours, ranker in [
         (metrics.values, partial(ranked, diversity=diversity)),
-        (metrics.popularity, lambda _, n: popular[:n]),
+        (metrics.popularity.values, lambda _, n: popular[:n]),
     ]:
         expected = Counter()
         for cutoff in set(cutoffs):

@@ -31,14 +31,13 @@ def compare(
 
     `data` may also be the prepared folder, if that has moved. Without test rows, the default is validation's.
     """
-    from rec_dist.reports.comparing import check_same_rows, named_runs
+    from rec_dist.reports.comparing import named_runs, refuse_unlike
 
     opened = named_runs(as_paths(runs))
     if len(opened) < 2:
         raise UserError("compare takes two runs or more: for one, use `rec-dist evaluate`")
-    trials = _trials(opened, split, data, (), workers, device)
-    check_same_rows(trials)
-    return _compared(trials, report)
+    refuse_unlike(_alike(opened, split, data), split)
+    return _compared(_trials(opened, split, data, (), workers, device), report)
 
 
 def report(
@@ -57,19 +56,25 @@ def report(
 
     `by` names the columns to slice by. The default is a few fields with few values.
     """
-    from rec_dist.reports.comparing import named_runs, rows_key
+    from rec_dist.reports.comparing import named_runs
     from rec_dist.reports.page import page
 
     out, opened = local_path(out), named_runs(as_paths(runs))
     if out.suffix not in (".html", ".htm") or out.is_dir():
         raise UserError(f"--out {out}: name a file that ends in .html")
-    trials = _trials(opened, split, data, None if by is None else as_names(by), workers, device)
-    keys = {name: rows_key(trial) for name, trial in trials.items()}
-    alike = [{name: trials[name] for name in trials if keys[name] == key} for key in dict.fromkeys(keys.values())]
+    columns = None if by is None else as_names(by)
+    alike = [_trials(some, split, data, columns, workers, device) for some in _alike(opened, split, data)]
     with staged_file(out, overwrite) as staging:
         comparisons = [_compared(some, report) for some in alike]
         staging.write_text(page(comparisons, opened), encoding="utf-8")
     return comparisons
+
+
+def _alike(runs: dict[str, Run], split: str | None, data: PathLike | None) -> list[dict[str, Run]]:
+    from rec_dist.reports.comparing import by_rows
+    from rec_dist.serving.evaluating import is_raw
+
+    return [runs] if data and is_raw(Path(data)) else by_rows(runs, split)
 
 
 def _trials(

@@ -5,7 +5,7 @@ from dataclasses import replace
 from rec_dist.engine.job import Job
 from rec_dist.engine.settings import MACHINE_SETTINGS, Recipe
 from rec_dist.metrics import Metrics
-from rec_dist.metrics.ranking import RankingMetrics
+from rec_dist.metrics.ranking import ListFigures, RankingMetrics
 from rec_dist.models.kgat import KgatSettings
 
 BASELINE = "baseline"
@@ -27,5 +27,5 @@ def starts_from_baseline(job: Job) -> bool:
 
 def beside(metrics: Metrics, baseline: Metrics | None) -> Metrics:
     if isinstance(metrics, RankingMetrics) and isinstance(baseline, RankingMetrics):
-        return replace(metrics, bpr_mf=baseline.values)
+        return replace(metrics, bpr_mf=ListFigures(baseline.rows, baseline.values, intervals=baseline.intervals))
     return metrics

@@ -12,7 +12,7 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.ranks import Ranks
 from rec_dist.metrics.curves import score_bins
 from rec_dist.metrics.estimates import Codes, Estimate, Floats
-from rec_dist.metrics.figures import Figures, title
+from rec_dist.metrics.figures import Figures, counted, title
 from rec_dist.metrics.scores import ClickEstimates, Scores, entropy
 
 _ORDER = ("auc", "gauc", "gauc_equal", "logloss", "normalised_entropy", "calibration", "pr_auc", "accuracy")
@@ -53,7 +53,7 @@ class BinaryMetrics(Figures):
 
     @property
     def extent(self) -> str:
-        return f"{self.rows:,} rows" + (f" in {self.groups:,} groups" if self.groups else "")
+        return counted(self.rows, "row") + (f" in {counted(self.groups, 'group')}" if self.groups else "")
 
     def __str__(self) -> str:
         figures = ", ".join(f"{title(name)} {self.text(name)}" for name in self.headline)

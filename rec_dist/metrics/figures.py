@@ -60,5 +60,9 @@ class Figures:
         return {**origin, "rows": self.rows, **self.values, "intervals": self.intervals}
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def title(name: str) -> str:
     return _TITLES.get(name, name)

@@ -7,28 +7,33 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rec_dist.core.errors import UserError
 from rec_dist.core.ranks import Ranks
 from rec_dist.metrics.estimates import Estimate, Floats, Sample
-from rec_dist.metrics.figures import Figures
+from rec_dist.metrics.figures import Figures, counted
 
 KGAT_DEPTH = 100
 
 
 @dataclass(frozen=True)
-class RankingMetrics(Figures):
-    """Its rows are users."""
+class ListFigures(Figures):
+    """One ranker's. Its rows are users."""
 
     values: dict[str, float]  # by names such as recall@50
-    popularity: dict[str, float]  # the same, for recommending the most frequent training items to everyone
-    watched: str
-    bpr_mf: dict[str, float] | None = None  # the same, for KGAT's baseline
 
     def __getitem__(self, name: str) -> float:
         return self.values[name]
 
+
+@dataclass(frozen=True)
+class RankingMetrics(ListFigures):
+    popularity: ListFigures  # of recommending the most frequent training items to everyone
+    watched: str
+    bpr_mf: ListFigures | None = None  # of KGAT's baseline
+
     def __str__(self) -> str:
         name = self.watched
-        baselines = ", ".join(f"{baseline}: {values[name]:.4f}" for baseline, values in self.baselines.items())
+        baselines = ", ".join(f"{baseline}: {own.value_text(name)}" for baseline, own in self.baselines.items())
         return f"{name} {self.text(name)} ({baselines}) on {self.extent}"
 
     @property
@@ -37,17 +42,17 @@ class RankingMetrics(Figures):
 
     @property
     def extent(self) -> str:
-        return f"{self.rows:,} users"
+        return counted(self.rows, "user")
 
     @property
-    def baselines(self) -> dict[str, dict[str, float]]:
+    def baselines(self) -> dict[str, ListFigures]:
         return {"popularity": self.popularity} | ({"bpr_mf": self.bpr_mf} if self.bpr_mf else {})
 
     def cost(self, monitor: str) -> float:
         return -self[self.watched]
 
     def as_dict(self) -> dict[str, Any]:
-        return super().as_dict() | self.baselines
+        return super().as_dict() | {name: figures.as_dict() for name, figures in self.baselines.items()}
 
 
 class RankedUsers(NamedTuple):
@@ -61,15 +66,11 @@ class RankedUsers(NamedTuple):
         return _means(self.values, ranks)
 
     def metrics(self, ranks: Ranks) -> RankingMetrics:
-        ours = self.estimates(ranks)
-        values, popularity = (
-            {name: float(mean.values[0]) for name, mean in means.items()}
-            for means in (ours, _means(self.popularity, ranks))
-        )
-        intervals = {name: mean.intervals(share=True)[0] for name, mean in ours.items()}
-        return RankingMetrics(
-            int(ours[self.watched].sample.sums()[0]), values, popularity, self.watched, intervals=intervals
-        )
+        users = int(sum(ranks.gather(len(self.values[self.watched]))))
+        if not users:
+            raise UserError("no user is left to evaluate: each held-out item is one that its user has had before")
+        ours, popularity = (_figures(users, _means(by_user, ranks)) for by_user in (self.values, self.popularity))
+        return RankingMetrics(users, ours.values, popularity, self.watched, intervals=ours.intervals)
 
 
 class ListJudge:
@@ -116,6 +117,11 @@ class ListJudge:
 
 def _means(by_user: dict[str, Floats], ranks: Ranks) -> dict[str, Estimate]:
     return {name: Sample(ranks, len(values)).ratio(values) for name, values in by_user.items()}
+
+
+def _figures(users: int, means: dict[str, Estimate]) -> ListFigures:
+    intervals = {name: mean.intervals(share=True)[0] for name, mean in means.items()}
+    return ListFigures(users, {name: float(mean.values[0]) for name, mean in means.items()}, intervals=intervals)
 
 
 def _share_of_unlike_pairs(categories: NDArray[np.int32]) -> NDArray[np.float64]:

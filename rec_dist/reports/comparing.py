@@ -11,6 +11,9 @@ import numpy as np
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Report
 from rec_dist.core.ranks import Ranks
+from rec_dist.core.schema import SPLITS
+from rec_dist.core.settings import refuse_unknown
+from rec_dist.engine.plans import usual_split
 from rec_dist.engine.runs import Run
 from rec_dist.metrics import Metrics, Outcomes
 from rec_dist.metrics.estimates import Estimate
@@ -19,8 +22,6 @@ from rec_dist.reports.differences import Difference, differences, shortfall
 from rec_dist.reports.periods import period_warnings
 from rec_dist.serving.evaluating import Scored, Trial
 from rec_dist.transforms.leaves import Forest
-
-_REMEDY = "train them on one prepared folder, or score them all on new rows with --data"
 
 
 @dataclass(frozen=True)
@@ -70,34 +71,36 @@ def named_runs(folders: Sequence[Path]) -> dict[str, Run]:
     return {str(run.folder.relative_to(common)): run for run in runs}
 
 
-def rows_key(trial: Trial) -> Hashable:
-    """Equal for trials on the same rows."""
-    schema = trial.run.schema
-    if isinstance(trial.rows, Path):
-        return trial.rows
-    protocol = schema.sequences.protocol if schema.sequences else None
-    return protocol, trial.rows, schema.splits[trial.rows].identity or schema.model_dump_json()
+def by_rows(runs: dict[str, Run], split: str | None) -> list[dict[str, Run]]:
+    """In sets that have the same rows in `split`, or else in the split that each is usually judged on."""
+    alike: dict[Hashable, dict[str, Run]] = {}
+    for name, run in runs.items():
+        schema, own = run.schema, split or usual_split(run.schema)
+        refuse_unknown([own], SPLITS, "split")
+        protocol = schema.sequences.protocol if schema.sequences else None
+        alike.setdefault((protocol, own, schema.splits[own].identity or schema.model_dump_json()), {})[name] = run
+    return list(alike.values())
 
 
-def check_same_rows(trials: dict[str, Trial]) -> None:
-    (first, one), *others = trials.items()
-    for name, other in others:
-        if rows_key(other) != rows_key(one):
-            raise UserError(
-                f"{first} and {name} have different {one.rows} rows, so their figures do not compare: {_REMEDY}"
-            )
+def refuse_unlike(sets: Sequence[dict[str, Run]], split: str | None) -> None:
+    if len(sets) > 1:
+        (first, one), (second, other) = (next(iter(runs.items())) for runs in sets[:2])
+        ranking = one.schema.for_retrieval or other.schema.for_retrieval
+        raise UserError(
+            f"{first} and {second} have different {split or usual_split(one.schema)} rows, so their figures do not "
+            f"compare: train them on one prepared folder{'' if ranking else ', or score them on new rows with --data'}"
+        )
 
 
 def compare(trials: dict[str, Trial], ranks: Ranks, report: Report) -> Comparison:
     scored = _paired({name: trial.score(ranks, report) for name, trial in trials.items()}, ranks)
     entries = [_entry(name, trial, trial.metrics(scored[name], ranks, report)) for name, trial in trials.items()]
     headline, gaps = entries[0].metrics.headline, []
-    if len(trials) > 1:
-        estimates = {name: _estimates(scored[name].outcomes, ranks) for name in trials}
-        gaps = [
-            gap for metric in headline for gap in differences(metric, {run: estimates[run][metric] for run in trials})
-        ]
     entries.sort(key=lambda entry: [shortfall(metric, entry.metrics[metric] or 0) for metric in headline])
+    if len(trials) > 1:
+        estimates = {entry.run: _estimates(scored[entry.run].outcomes, ranks) for entry in entries}
+        for metric in headline:
+            gaps += differences(metric, {run: own[metric] for run, own in estimates.items()})
     return Comparison(entries, gaps, _warnings(trials))
 
 

@@ -22,6 +22,8 @@ class Difference:
     beyond_noise: bool
 
     def __str__(self) -> str:
+        if not self.difference:
+            return "the same"
         if self.p_value is None:
             return f"{self.difference:+.4f} untested"
         chance = "p<0.001" if self.p_value < 0.001 else f"p={self.p_value:.{3 if self.p_value < 0.1 else 2}f}"
@@ -34,7 +36,10 @@ def shortfall(metric: str, value: float) -> float:
 
 
 def differences(metric: str, estimates: dict[str, Estimate]) -> list[Difference]:
-    """Of each pair of runs. The best run is known only afterwards, so Holm's rule allows for all the pairs."""
+    """Of each pair of runs. Of two with the same figure, the earlier counts as the better.
+
+    The best run is known only afterwards, so Holm's rule allows for all the pairs.
+    """
     defined = [run for run in estimates if np.isfinite(estimates[run].values[0])]
     pairs = list(combinations(sorted(defined, key=lambda run: shortfall(metric, estimates[run].values[0])), 2))
     tests = [_test(estimates[worse] - estimates[better]) for better, worse in pairs]

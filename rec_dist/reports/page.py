@@ -15,7 +15,7 @@ from rec_dist.engine.logs import read_log
 from rec_dist.engine.runs import Run
 from rec_dist.metrics.binary import BinaryMetrics
 from rec_dist.metrics.figures import title
-from rec_dist.metrics.ranking import RankingMetrics
+from rec_dist.metrics.ranking import ListFigures, RankingMetrics
 from rec_dist.reports import tables
 from rec_dist.reports.charts import Axis, Chart, Point, Series, thinned
 from rec_dist.reports.comparing import Comparison, Entry
@@ -72,9 +72,9 @@ class Section:
         return isinstance(self.comparison.lead, BinaryMetrics)
 
     @property
-    def baselines(self) -> dict[str, dict[str, float]]:
+    def baselines(self) -> dict[str, ListFigures]:
         rankings = [view.metrics for view in self.views if isinstance(view.metrics, RankingMetrics)]
-        return {name: values for metrics in reversed(rankings) for name, values in metrics.baselines.items()}
+        return {name: own for metrics in reversed(rankings) for name, own in metrics.baselines.items()}
 
     def quality_charts(self) -> list[Chart]:
         if not self.clicks:
@@ -135,11 +135,12 @@ class Section:
         names = {
             int(name.partition("@")[2]): name for name in self.comparison.lead.values if name.startswith(f"{metric}@")
         }
-        series = self._series(
-            lambda view: [Point(at, view.metrics[name], view.metrics.intervals[name]) for at, name in names.items()]
-        )
-        for baseline, values in self.baselines.items():
-            series.append(Series(baseline, baseline, [Point(at, values[name]) for at, name in names.items()]))
+
+        def points(figures: ListFigures) -> list[Point]:
+            return [Point(at, figures[name], figures.intervals[name]) for at, name in names.items()]
+
+        series = self._series(lambda view: points(view.metrics))
+        series += [Series(baseline, baseline, points(figures)) for baseline, figures in self.baselines.items()]
         return Chart(f"{metric}@K by list length", "K", metric, series, dots=True, from_zero=True)
 
 

@@ -32,7 +32,7 @@ def metrics_tables(metrics: Metrics) -> list[Table]:
             title(name),
             metrics.value_text(name),
             metrics.interval_text(name),
-            *(f"{b[name]:.4f}" for b in baselines.values()),
+            *(b.text(name) for b in baselines.values()),
         ]
         for name in metrics.values
     ]

@@ -28,7 +28,7 @@ class Slicer:
             raise UserError("--by slices rows that were scored for clicks, and a retrieval model has none")
         fields = {field.name: field for field in schema.fields}
         if not raw and column not in (schema.source.group, schema.source.session, schema.source.time):
-            refuse_unknown([column], fields, "field for --by")
+            refuse_unknown([column], fields, "field to slice by")
         field = fields.get(column)
         if field and field.multi:
             raise UserError(f"--by {column}: it holds lists, and a row can be in only one slice")
