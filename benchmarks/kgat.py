@@ -25,7 +25,6 @@ LIKE_PLAIN = [
     "batch_size=1024",
     "kg_batch_size=2048",
     "bpr_mf_epochs=0",
-    "start_from_bpr_mf=false",
 ]
 SEEDS = ROUNDS = range(3)
 

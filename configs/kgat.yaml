@@ -4,10 +4,8 @@ relation_dim: 64
 layers: [64, 32, 16]
 dropout: 0.1
 propagation: full
-start_from_bpr_mf: true
 batch_size: 1024
 kg_batch_size: 2048
-kg_weight: 1.0
 l2: 1.0e-5
 table_optimizer: dense
 learning_rate: 0.0001

@@ -30,7 +30,7 @@ from rec_dist.tasks.graph.samples import NODES, RELATIONS
 SGD = {"optimizer": "sgd", "learning_rate": 0.5, "table_optimizer": "sgd", "table_learning_rate": 2.0}
 VECTORS = {"dim": 11, "init_std": 0.3, "l2": 0.05, "batch_size": 256}
 SMALL = VECTORS | {"layers": [7, 5, 3], "relation_dim": 6, "dropout": 0.0, "kg_batch_size": 1024, "kg_weight": 0.7}
-ALONE = {"bpr_mf_epochs": 0, "start_from_bpr_mf": False}
+ALONE = {"bpr_mf_epochs": 0}
 UNLIMITED = {"fanout": 10**6}
 USERS, ITEMS, ENTITIES = 25, 120, 135
 
@@ -226,7 +226,7 @@ def test_resume_in_either_phase_on_other_workers(pool, data, tmp_path, options, 
 
 
 def test_start_from_bpr_mf(data, tmp_path):
-    still = {"table_learning_rate": 1e-12, "max_steps": 1, "bpr_mf_epochs": 4, "start_from_bpr_mf": True}
+    still = {"table_learning_rate": 1e-12, "max_steps": 1, "bpr_mf_epochs": 4}
     result = rec_dist.train(data, "kgat", tmp_path / "kgat", **SMALL, **still)
     alone = rec_dist.train(data, "bpr-mf", tmp_path / "mf", dim=11, epochs=4)
     torch.testing.assert_close(*(stored_state(tmp_path / name)["table/node"] for name in ("kgat", "mf")))
@@ -332,9 +332,9 @@ def test_a_moved_run_needs_its_data_named(run, data, tmp_path):
     [
         ("deepfm", {}, "only they"),
         ("comirec-sa", {}, "only they"),
-        ("kgat", {"fanout": [2, 2]}, "one for each of the 3 layers"),
+        ("kgat", {"fanout": [2, 2, 2]}, "one for each of the 2 layers"),
         ("kgat", {"fanout": 2, "propagation": "full"}, "fanout has no effect"),
-        ("kgat", {"bpr_mf_epochs": 0, "start_from_bpr_mf": True}, "nothing to start from"),
+        ("kgat", {"bpr_mf_epochs": 0, "start_from_bpr_mf": False}, "start_from_bpr_mf has no effect"),
         ("kgat", {"max_history": 5}, "max_history has no effect"),
         ("bpr-mf", {"learning_rate": 0.1}, "learning_rate has no effect"),
     ],

@@ -1,6 +1,5 @@
 """A job's settings: the model's own, and those common to all models."""
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -65,14 +64,6 @@ class TrainSettings(TaskSettings):
 MACHINE_SETTINGS = frozenset({"device", "precision", "backend", "sharding", "table_sharding"})
 RESUMABLE_SETTINGS = MACHINE_SETTINGS | {"epochs", "max_steps", "patience"}
 _RATES_AGAINST_ADAGRAD = {"adam": 0.05, "sgd": 15.0}
-_BATCH_SIZES = (128, 4096)
-_STEPS_PER_EPOCH = 200
-
-
-def default_batch_size(rows: float) -> int:
-    """A power of two that gives small data enough steps to learn in, and large data full speed."""
-    smallest, largest = _BATCH_SIZES
-    return min(largest, max(smallest, 1 << round(math.log2(max(1, rows / _STEPS_PER_EPOCH)))))
 
 
 class Recipe(Record):
@@ -107,7 +98,8 @@ class Recipe(Record):
         """With the settings filled in whose defaults follow from the data."""
         train = self.train
         chosen: dict[str, float] = {
-            "batch_size": train.batch_size or default_batch_size(schema.splits["train"].kept(train.negative_rate))
+            "batch_size": train.batch_size
+            or self.model_settings.default_batch_size(schema.splits["train"].kept(train.negative_rate))
         }
         if train.table_learning_rate is None and train.table_optimizer != "dense":
             rate = self.model_settings.table_rate(max(1, ids_per_row(data, schema)))

@@ -1,5 +1,6 @@
 """What the models have in common."""
 
+import math
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, PositiveFloat
@@ -18,6 +19,13 @@ class ModelSettings(Settings):
 
     training_defaults: ClassVar[dict[str, Any]] = {}
     has_layers: ClassVar[bool] = False
+    batch_sizes: ClassVar[tuple[int, int]] = (128, 4096)
+    steps_per_epoch: ClassVar[int] = 200
+
+    def default_batch_size(self, rows: float) -> int:
+        """A power of two that gives small data enough steps to learn in, and large data full speed."""
+        smallest, largest = self.batch_sizes
+        return min(largest, max(smallest, 1 << round(math.log2(max(1, rows / self.steps_per_epoch)))))
 
     def table_rate(self, ids: float) -> float:
         """Adagrad's default. The logit moves with each of a row's ids, so the more there are, the smaller the steps."""

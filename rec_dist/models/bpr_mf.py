@@ -14,18 +14,19 @@ from rec_dist.models.base import Dim, Model, VectorSettings
 class GraphSettings(VectorSettings):
     training_defaults: ClassVar[dict[str, Any]] = {
         "epochs": 400,
-        "batch_size": 1024,
-        "validations_per_epoch": 0.2,
+        "validations_per_epoch": 0.1,
         "l2": 0.03,
         "table_accumulator": 0.1,
     }
+    # A step over the whole graph costs the same for any batch, so few steps make an epoch.
+    batch_sizes, steps_per_epoch = (1024, 16_384), 32
 
     dim: Dim = 64
     init_std: PositiveFloat = 0.01
     cutoffs: Annotated[Widths, Field(min_length=1)] = (20, 100)
 
     def table_rate(self, ids: float) -> float:
-        return 0.5
+        return 0.2
 
     def linear_terms(self) -> set[Literal["bias", "first_order"]]:
         return set()

@@ -20,33 +20,41 @@ _FANOUTS = (8, 4, 2)
 
 
 class KgatSettings(GraphSettings):
-    training_defaults: ClassVar[dict[str, Any]] = GraphSettings.training_defaults | {}
+    training_defaults: ClassVar[dict[str, Any]] = GraphSettings.training_defaults | {
+        "epochs": 200,
+        "validations_per_epoch": 0.2,
+        "l2": 0.02,
+        "learning_rate": 0.001,
+        "precision": "fp32",  # most of a step is sparse products, which bf16 does not speed up
+    }
     has_layers = True
 
-    layers: Annotated[Widths, Field(min_length=1)] = (64, 32, 16)
+    layers: Annotated[Widths, Field(min_length=1)] = (64, 64)
     aggregator: Aggregation = "bi_interaction"
     dropout: Share = 0.1
     edge_weights: Literal["attention", "fixed"] = "attention"
     relation_dim: Dim = 64
-    kg_batch_size: PositiveInt = 2048
+    kg_batch_size: PositiveInt = 8192
     kg_weight: PositiveFloat = 1.0
 
     propagation: Literal["auto", "full", "sampled"] = "auto"
     fanout: Widths | None = None
 
     bpr_mf_epochs: NonNegativeInt = 400
-    start_from_bpr_mf: bool = False
+    start_from_bpr_mf: bool = True
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.fanout is not None and len(self.fanout) not in (1, len(self.layers)):
             raise ValueError(f"setting fanout needs one number, or one for each of the {len(self.layers)} layers")
-        if self.start_from_bpr_mf and not self.bpr_mf_epochs:
-            raise ValueError("setting bpr_mf_epochs=0 leaves nothing to start from: add start_from_bpr_mf=false")
         return self
 
     def idle(self) -> dict[str, str]:
-        return {"fanout": "with propagation=full"} if self.propagation == "full" else {}
+        idle = {"fanout": "with propagation=full"} if self.propagation == "full" else {}
+        return idle | ({} if self.bpr_mf_epochs else {"start_from_bpr_mf": "with bpr_mf_epochs=0"})
+
+    def table_rate(self, ids: float) -> float:
+        return 0.1
 
     def fanouts(self, edges: int) -> Sequence[int] | None:
         """How many neighbours to draw for a node, from the batch outwards. None if all take part."""

@@ -139,16 +139,16 @@ def _draw_edges(
     bounds = np.zeros(len(heads) + 1, np.int64)
     for n, head in enumerate(heads):
         bounds[n + 1] = bounds[n] + min(fanout, starts[head + 1] - starts[head])
-    drawn, shares = np.empty(bounds[-1], np.int32), np.empty(bounds[-1], np.float32)
+    edges = np.empty(bounds[-1], np.int64)
     for n, head in enumerate(heads):
-        degree, count, total = starts[head + 1] - starts[head], bounds[n + 1] - bounds[n], 1e-30
+        degree, count = starts[head + 1] - starts[head], bounds[n + 1] - bounds[n]
         offset = np.int64(mix(mix(key) + np.uint64(head)) % np.uint64(degree))
         for k in range(count):
-            edge = starts[head] + (offset + k * degree) // count
-            drawn[bounds[n] + k], shares[bounds[n] + k] = tails[edge], weights[edge]
-            total += weights[edge]
-        for k in range(count):
-            shares[bounds[n] + k] *= totals[head] / total
+            edges[bounds[n] + k] = starts[head] + (offset + k * degree) // count
+    drawn, shares, scales = tails[edges], weights[edges], totals[heads]  # in loops of their own, cache misses overlap
+    for n in range(len(heads)):
+        own = shares[bounds[n] : bounds[n + 1]]
+        own *= scales[n] / (own.sum() + 1e-30)
     return bounds, drawn, shares
 
 
