@@ -206,7 +206,7 @@ def test_test_interactions_shape_nothing(data, tmp_path):
 @pytest.mark.parametrize(
     ("options", "placements"),
     [
-        ({"bpr_mf_epochs": 2}, ["planner", "column_wise", "table_wise", "data_parallel"]),
+        ({"bpr_mf_epochs": 2, "start_from_bpr_mf": False}, ["planner", "column_wise", "table_wise", "data_parallel"]),
         (ALONE | {"fanout": 3}, ["local", "planner", "local", "planner"]),
         (ALONE | {"table_optimizer": "dense"}, ["local"] * 4),
     ],
@@ -223,6 +223,15 @@ def test_resume_in_either_phase_on_other_workers(pool, data, tmp_path, options, 
     torch.testing.assert_close(stored_state(tmp_path / "parts"), whole, atol=1e-5, rtol=1e-5)
     steps = {name: int(value) for name, value in whole.items() if "/step/" in name}
     assert {(name.split("/")[0], count) for name, count in steps.items()} == {("bpr", 8), ("transr", 6)}
+
+
+@pytest.mark.parametrize("propagation", ["full", "sampled"])
+def test_stopping_after_every_step_changes_no_bit(data, tmp_path, propagation):
+    settings = {"batch_size": 128, "kg_batch_size": 512, "bpr_mf_epochs": 2, "propagation": propagation}
+    rec_dist.train(data, "kgat", tmp_path / "whole", max_steps=9, **settings)
+    for steps in range(1, 10):
+        rec_dist.train(data, "kgat", tmp_path / "parts", max_steps=steps, resume=steps > 1, **settings)
+    torch.testing.assert_close(stored_state(tmp_path / "parts"), stored_state(tmp_path / "whole"), atol=0, rtol=0)
 
 
 def test_start_from_bpr_mf(data, tmp_path):

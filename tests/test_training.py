@@ -12,7 +12,7 @@ from rec_dist.core.schema import Schema
 from rec_dist.core.settings import read_config
 from rec_dist.engine.checks import refuse_idle
 from rec_dist.engine.schedule import Schedule, Validation
-from rec_dist.engine.settings import Recipe, TrainSettings, default_batch_size
+from rec_dist.engine.settings import Recipe, TrainSettings
 from rec_dist.metrics.binary import BinaryMetrics
 from rec_dist.models import MODELS
 from rec_dist.models.base import CtrModel
@@ -217,4 +217,5 @@ def test_shipped_configs_are_valid(data, name):
 
 
 def test_default_batch_size_grows_with_the_data():
+    default_batch_size = Recipe.parse("lr", {}).model_settings.default_batch_size
     assert [default_batch_size(rows) for rows in (1, 20_000, 160_000, 36_000_000)] == [128, 128, 1024, 4096]
