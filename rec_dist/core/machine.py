@@ -5,7 +5,8 @@ import os
 import platform
 from pathlib import Path
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_USUAL_MMAP_MAX = 65_536
 MMAP_THRESHOLD = 32 << 20  # the most that glibc's mallopt accepts
 TRIM_THRESHOLD = 512 << 20
 _MEMORY_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by controller: cgroup v2, then v1
@@ -28,9 +29,10 @@ def usable_memory(root: Path = Path("/")) -> int:
     return min(limits)
 
 
-def keep_heap() -> None:
+def keep_heap(of_any_size: bool = False) -> None:
     """Have glibc reuse freed blocks. By default it maps each large temporary afresh, at a page fault per 4 KB."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, MMAP_THRESHOLD)
         libc.mallopt(_M_TRIM_THRESHOLD, TRIM_THRESHOLD)
+        libc.mallopt(_M_MMAP_MAX, 0 if of_any_size else _USUAL_MMAP_MAX)
