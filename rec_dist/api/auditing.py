@@ -11,6 +11,7 @@ from rec_dist.api.scoring import evaluate
 from rec_dist.api.training import train
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Progress, Report, silent
+from rec_dist.core.storage import Location, locate
 
 if TYPE_CHECKING:
     from rec_dist.core.findings import Audit, Measurement
@@ -27,7 +28,7 @@ def audit(data: PathLike, *, measure: bool = False, report: Report = silent) -> 
     from rec_dist.auditing import audit_data
     from rec_dist.core.schema import Schema
 
-    folder = Path(data)
+    folder = locate(data)
     schema = Schema.load(folder)
     if measure and schema.sequences:
         raise UserError("--measure is for click logs: for users' histories, train on both splits and see")
@@ -39,7 +40,7 @@ def audit(data: PathLike, *, measure: bool = False, report: Report = silent) -> 
     return result
 
 
-def _measure(folder: Path, schema: Schema, result: Audit, report: Report) -> Measurement:
+def _measure(folder: Location, schema: Schema, result: Audit, report: Report) -> Measurement:
     from rec_dist.auditing.resplitting import write_both_splits
     from rec_dist.auditing.stored import StoredLog
     from rec_dist.core.findings import Measurement

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from rec_dist.api.paths import PathLike, as_paths
-from rec_dist.core.outputs import local_path
+from rec_dist.api.paths import PathLike, as_locations
 from rec_dist.core.progress import Report, silent
+from rec_dist.core.storage import locate
 
 if TYPE_CHECKING:
     from rec_dist.core.schema import Schema
@@ -34,4 +34,4 @@ def prepare(
     from rec_dist.preparation import pipeline
 
     values = read_config(config) | settings
-    return pipeline.prepare(kind, as_paths(files), local_path(out), values, overwrite, audit_data, report)
+    return pipeline.prepare(kind, as_locations(files), locate(out), values, overwrite, audit_data, report)

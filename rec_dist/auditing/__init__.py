@@ -1,14 +1,13 @@
 """Looks in prepared data for what would make held-out scores too good."""
 
-from pathlib import Path
-
 from rec_dist.auditing.clicks import audit_clicks
 from rec_dist.auditing.sequences import audit_sequences
 from rec_dist.core.findings import Audit, Finding, Note
 from rec_dist.core.schema import Schema
+from rec_dist.core.storage import Location
 
 
-def audit_data(folder: Path, schema: Schema) -> Audit:
+def audit_data(folder: Location, schema: Schema) -> Audit:
     results = list((audit_sequences if schema.sequences else audit_clicks)(folder, schema))
     return Audit(
         split=schema.split_name,

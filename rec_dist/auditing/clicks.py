@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
 from rec_dist.auditing.duplicates import check_duplicates
 from rec_dist.auditing.histories import check_histories
@@ -13,10 +12,11 @@ from rec_dist.auditing.targets import check_targets
 from rec_dist.auditing.times import Timed, check_times
 from rec_dist.core.findings import Finding, Note
 from rec_dist.core.schema import ROW, SESSION, SPLITS, TIME, Schema
+from rec_dist.core.storage import Location
 from rec_dist.data.shards import Columns, check_shards
 
 
-def audit_clicks(folder: Path, schema: Schema) -> Iterator[Finding | Note]:
+def audit_clicks(folder: Location, schema: Schema) -> Iterator[Finding | Note]:
     check_shards(folder, schema, SPLITS)
     log = StoredLog(folder, schema)
     if not log.rows(HELD_OUT):

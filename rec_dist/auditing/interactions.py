@@ -1,12 +1,12 @@
 """Prepared interactions as flat columns, which can be named in raw ids."""
 
 from functools import cached_property
-from pathlib import Path
 
 import pyarrow as pa
 
 from rec_dist.core.findings import MAX_EXAMPLES
 from rec_dist.core.schema import SPLITS, Schema
+from rec_dist.core.storage import Location
 from rec_dist.data.events import Events
 from rec_dist.data.histories import Histories, Ints
 from rec_dist.data.vocabularies import load_vocabulary
@@ -15,7 +15,7 @@ from rec_dist.data.vocabularies import load_vocabulary
 class Interactions:
     """A position counts through `histories.items`."""
 
-    def __init__(self, folder: Path, schema: Schema) -> None:
+    def __init__(self, folder: Location, schema: Schema) -> None:
         assert schema.sequences
         self.folder, self.schema, self.rules = folder, schema, schema.sequences
         self.histories = Histories.load(folder, schema)

@@ -1,7 +1,6 @@
 """The audit of users' interactions, as histories or as a graph."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +12,7 @@ from rec_dist.auditing.times import Timed, check_times
 from rec_dist.auditing.user_histories import leaking_histories
 from rec_dist.core.findings import Finding, Note
 from rec_dist.core.schema import Schema
+from rec_dist.core.storage import Location
 from rec_dist.preparation.cells import Floats
 from rec_dist.preparation.splits import TRAIN
 
@@ -23,7 +23,7 @@ _OVERLAP = (
 )
 
 
-def audit_sequences(folder: Path, schema: Schema) -> Iterator[Finding | Note]:
+def audit_sequences(folder: Location, schema: Schema) -> Iterator[Finding | Note]:
     log = Interactions(folder, schema)
     if not log.parts.any():
         return

@@ -1,19 +1,24 @@
 """Does training see a part of the sessions that are held out?"""
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 
 from rec_dist.core.findings import MAX_EXAMPLES, Finding
 from rec_dist.core.printing import shortened
 from rec_dist.core.schema import MISSING_ID, Field
+from rec_dist.core.storage import Location
 from rec_dist.data.vocabularies import load_vocabulary
 from rec_dist.preparation.keys import Codes
 
 
 def check_sessions(
-    training: Iterable[Codes], held_out: Iterable[Codes], folder: Path, field: Field, remedy: str, noun: str = "rows"
+    training: Iterable[Codes],
+    held_out: Iterable[Codes],
+    folder: Location,
+    field: Field,
+    remedy: str,
+    noun: str = "rows",
 ) -> Iterator[Finding]:
     """The two sides come in parts, as the ids of their rows' sessions in the vocabulary of `field`."""
     trained, shared = np.zeros(field.size, bool), np.zeros(field.size, bool)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 from rec_dist.core.printing import shortened
 from rec_dist.core.schema import LABEL, MISSING_ID, SPLITS, Field, Schema
+from rec_dist.core.storage import Location
 from rec_dist.data.shards import GROUP_ROWS, Columns, RowGroup, joined, row_groups
 from rec_dist.data.vocabularies import load_vocabulary
 
@@ -15,7 +15,7 @@ TRAINING, HELD_OUT = SPLITS[:1], SPLITS[1:]
 
 @dataclass(frozen=True)
 class StoredLog:
-    folder: Path
+    folder: Location
     schema: Schema
 
     def rows(self, splits: Sequence[str]) -> int:

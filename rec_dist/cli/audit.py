@@ -1,6 +1,5 @@
 """The audit command."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -12,7 +11,7 @@ from rec_dist.core.printing import printable
 
 
 def audit(
-    data: Annotated[Path, Argument(help="A folder made by `prepare`.")],
+    data: Annotated[str, Argument(help="A folder made by `prepare`.")],
     measure: Annotated[bool, Option("--measure", help="Train a small model with and without the leaks.")] = False,
     as_json: Json = False,
 ) -> None:

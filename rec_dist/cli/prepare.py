@@ -2,7 +2,6 @@
 
 import textwrap
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Option
@@ -10,6 +9,7 @@ from typer import Argument, Context, Option
 from rec_dist import api
 from rec_dist.cli.display import print_result, show_progress
 from rec_dist.cli.options import Config, Json, Overwrite, Set, settings_of
+from rec_dist.core.storage import Location, locate
 
 if TYPE_CHECKING:
     from rec_dist.core.schema import Field, Schema
@@ -41,8 +41,8 @@ _encoding = partial(Option, rich_help_panel="Encoding")
 def prepare(
     context: Context,
     kind: Annotated[str, Argument(metavar="FORMAT", help=_FORMATS)],
-    files: Annotated[list[Path], Argument(help="Files (plain or .gz), folders or globs.")],
-    out: Annotated[Path, Option(help="The folder to make.")],
+    files: Annotated[list[str], Argument(help="Files (plain or .gz), folders or globs, here or under s3://.")],
+    out: Annotated[str, Option(help="The folder to make, here or under s3://.")],
     label: Annotated[str | None, _column(help="0/1, -1/1 or true/false. Default: label.")] = None,
     categorical: Annotated[list[str] | None, _columns(help="Ids and words. Patterns such as 'user_*' work.")] = None,
     numeric: Annotated[list[str] | None, _columns(help="Quantities, or arrays of them.")] = None,
@@ -59,18 +59,18 @@ def prepare(
     date_format: Annotated[str | None, _column(metavar="TEXT", help="Such as '%d/%m/%Y %H:%M', or s or ms.")] = None,
     user: Annotated[str | None, _behaviour(help=_USER)] = None,
     item: Annotated[str | None, _behaviour(help="Default: the one with a usual name, such as item_id.")] = None,
-    items: Annotated[list[Path] | None, _behaviour(metavar="FILE", help="A table of items and categories.")] = None,
+    items: Annotated[list[str] | None, _behaviour(metavar="FILE", help="A table of items and categories.")] = None,
     category: Annotated[str | None, _behaviour(help="The column of --items that holds the category.")] = None,
-    meta: Annotated[list[Path] | None, _behaviour(metavar="FILE", help="Amazon's metadata, for categories.")] = None,
+    meta: Annotated[list[str] | None, _behaviour(metavar="FILE", help="Amazon's metadata, for categories.")] = None,
     text_files: Annotated[str | None, _behaviour(metavar="NAME", help="Also write ComiRec's NAME_*.txt.")] = None,
-    triples: Annotated[list[Path] | None, _graph(help="A table of head, relation and tail.")] = None,
-    links: Annotated[list[Path] | None, _graph(help="A table of item and entity. Default: the same id.")] = None,
+    triples: Annotated[list[str] | None, _graph(help="A table of head, relation and tail.")] = None,
+    links: Annotated[list[str] | None, _graph(help="A table of item and entity. Default: the same id.")] = None,
     split: Annotated[str | None, _splitting(help=_SPLITS)] = None,
     ratios: Annotated[str | None, _splitting(help="Shares of train, valid and test. Default: 8,1,1.")] = None,
     cuts: Annotated[str | None, _splitting(metavar="TIME,TIME", help=_CUTS)] = None,
     gap: Annotated[str | None, _splitting(help="Leave out this long before each cut: 30m, 12h, 2d.")] = None,
-    valid: Annotated[list[Path] | None, _splitting(help="Ready-made validation rows. Repeatable.")] = None,
-    test: Annotated[list[Path] | None, _splitting(help="Ready-made test rows. Repeatable.")] = None,
+    valid: Annotated[list[str] | None, _splitting(help="Ready-made validation rows. Repeatable.")] = None,
+    test: Annotated[list[str] | None, _splitting(help="Ready-made test rows. Repeatable.")] = None,
     seed: Annotated[int | None, _splitting(help="Seeds the shuffle and the split. Default: 0.")] = None,
     min_count: Annotated[int | None, _encoding(help=_MIN_COUNT)] = None,
     hash_buckets: Annotated[int | None, _encoding(help="Hash each categorical field to this many ids.")] = None,
@@ -91,10 +91,10 @@ def prepare(
         schema = api.prepare(kind, files, out, config=config, overwrite=overwrite, report=report, **settings)
     splits = {name: part.rows for name, part in schema.splits.items()}
     rows = sum(splits.values())
-    values, lines = _sequence_summary(schema, out) if schema.sequences else _field_summary(schema, rows)
+    values, lines = _sequence_summary(schema, locate(out)) if schema.sequences else _field_summary(schema, rows)
     shares = ", ".join(f"{count:,} {name}" for name, count in splits.items())
     heading = f"{out}: {rows:,} {'samples' if schema.sequences else 'rows'} ({shares}), split {schema.split_name}"
-    findings = Audit.load(out).model_dump()["findings"]
+    findings = Audit.load(locate(out)).model_dump()["findings"]
     whole = {"rows": rows, "splits": splits, "split": schema.split_name, "findings": findings}
     print_result(as_json, whole | values, heading, *lines)
 
@@ -111,7 +111,7 @@ def _field_summary(schema: "Schema", rows: int) -> tuple[dict[str, Any], list[st
     ]
 
 
-def _sequence_summary(schema: "Schema", out: Path) -> tuple[dict[str, Any], list[str]]:
+def _sequence_summary(schema: "Schema", out: Location) -> tuple[dict[str, Any], list[str]]:
     from rec_dist.data.histories import Histories
 
     assert schema.sequences

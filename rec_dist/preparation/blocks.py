@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Progress, Report
+from rec_dist.core.storage import Location
 from rec_dist.preparation.cells import BadCellError, Converted
 from rec_dist.preparation.files import RawFiles, partitions
 from rec_dist.preparation.text import TextBlock
@@ -38,7 +38,7 @@ class NameIndex:
 
 
 class Block(ABC):
-    path: Path
+    path: Location
     stored_bytes: int  # the part of the file on disk that it came from, for progress
     names: Sequence[str]
     decimal_marks = "."

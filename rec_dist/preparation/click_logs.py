@@ -17,6 +17,7 @@ import pyarrow as pa
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Progress, Report
 from rec_dist.core.schema import FINGERPRINT, LABEL, ROW, SESSION, SPLITS, TIME, WEIGHT, Field, Schema
+from rec_dist.core.storage import Location
 from rec_dist.data.provenance import provenance_layout, provenance_name
 from rec_dist.data.shards import GROUP_ROWS, Columns, shard_layout, write_columns, write_shard
 from rec_dist.preparation.blocks import Block
@@ -43,13 +44,13 @@ BUCKET_WORDS = 1 << 25  # wide rows and long lists make for buckets of fewer row
 
 
 def prepare_clicks(
-    inputs: Sequence[RawFiles], folder: Path, plan: Plan, settings: PrepareSettings, report: Report
+    inputs: Sequence[RawFiles], folder: Location, plan: Plan, settings: PrepareSettings, report: Report
 ) -> Schema:
     paths = [path for files in inputs for path in files.paths]
     if all(field.kind == "raw" for field in plan.fields):
         raise UserError(f"{paths[0]} gives no field with a table, and the models need one: ids, lists or buckets")
     check_order(paths, plan.source)
-    with TemporaryDirectory(dir=folder) as scratch:
+    with TemporaryDirectory(dir=folder if isinstance(folder, Path) else None) as scratch:
         job = _Preparation(plan, settings, folder, Path(scratch), report)
         job.read(inputs)
         schema = job.write(job.shuffle())
@@ -66,7 +67,7 @@ class _SetAside(NamedTuple):
 
 
 class _Preparation:
-    def __init__(self, plan: Plan, settings: PrepareSettings, folder: Path, scratch: Path, report: Report) -> None:
+    def __init__(self, plan: Plan, settings: PrepareSettings, folder: Location, scratch: Path, report: Report) -> None:
         self._source, self._settings, self._report = plan.source, settings, report
         self._folder, self._scratch = folder, scratch
         self._weighted = plan.source.weight is not None

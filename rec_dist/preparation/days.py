@@ -3,19 +3,19 @@
 import re
 from collections.abc import Sequence
 from itertools import pairwise
-from pathlib import Path
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.schema import Source
+from rec_dist.core.storage import Location
 
 
-def day_of(path: Path) -> int | None:
+def day_of(path: Location) -> int | None:
     """As in day_3.gz or day=3/part-0.parquet."""
     numbers = re.findall(r"(?i)(?<![a-z])day[_=-]?(\d+)", f"{path.parent.name}/{path.name}")
     return int(numbers[-1]) if numbers else None
 
 
-def check_order(paths: Sequence[Path], source: Source) -> None:
+def check_order(paths: Sequence[Location], source: Source) -> None:
     days = [(day, path) for path in paths if (day := day_of(path)) is not None]
     if source.order == "day" and len(days) < len(paths):
         nameless = next(path for path in paths if day_of(path) is None)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from rec_dist.core.errors import UserError
+from rec_dist.core.storage import Location
 from rec_dist.preparation.blocks import Cells, LineBlock, check_column_count
 from rec_dist.preparation.text import MAX_LINE_BYTES, TextBlock, read_text
 
@@ -38,7 +38,7 @@ def names_from_header(cells: list[str], place: str) -> tuple[Sequence[str], bool
     return cells, True
 
 
-def read_delimited(path: Path, naming: Naming, skip_empty_rows: bool = False) -> Iterator["DelimitedBlock"]:
+def read_delimited(path: Location, naming: Naming, skip_empty_rows: bool = False) -> Iterator["DelimitedBlock"]:
     """The file's first row tells its delimiter and columns."""
     sources = read_text(path)
     if (first := next(sources, None)) is None:

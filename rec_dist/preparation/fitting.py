@@ -1,7 +1,6 @@
 """What the fields learn from the training rows: vocabularies and quantiles."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rec_dist.core.schema import Field
+from rec_dist.core.storage import Location
 from rec_dist.data.shards import Columns
 from rec_dist.data.vocabularies import save_vocabulary
 from rec_dist.preparation.blocks import Cells
@@ -25,7 +25,7 @@ QUANTILE_SAMPLE_ROWS = 1 << 18
 _QUANTILE_SAMPLE_CELLS = 1 << 26
 
 
-def with_vocabulary(field: Field, counter: ValueCounter, min_count: int, folder: Path) -> tuple[Field, Codes]:
+def with_vocabulary(field: Field, counter: ValueCounter, min_count: int, folder: Location) -> tuple[Field, Codes]:
     """Choose and save it. Return the field as it then is, and the final id of each code."""
     vocabulary, ids = counter.choose(min_count)
     crc32 = save_vocabulary(folder, field, vocabulary.values)
@@ -68,7 +68,7 @@ class FieldFitter:
             elif field.has_vocabulary:
                 self._counters[field.table].count(column.take(rows))
 
-    def finish(self, folder: Path) -> int:
+    def finish(self, folder: Location) -> int:
         """Settle the fields and save their vocabularies. Return the `min_count` that applied."""
         digits = len(str(sum(self._training_rows)))
         min_count = self._settings.min_count or min(max(2, 2 * digits - 4), 10)

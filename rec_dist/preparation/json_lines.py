@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from rec_dist.core.errors import UserError
+from rec_dist.core.storage import Location
 from rec_dist.preparation.blocks import Cells, LineBlock, check_column_count
 from rec_dist.preparation.cells import as_json, as_written, is_list
 from rec_dist.preparation.text import MAX_LINE_BYTES, TextBlock, read_text
@@ -25,7 +25,7 @@ _TEXTUAL = json.JSONDecoder(
 )
 
 
-def read_json_lines(path: Path, columns: int) -> Iterator["JsonBlock"]:
+def read_json_lines(path: Location, columns: int) -> Iterator["JsonBlock"]:
     return map(JsonBlock, read_text(path, columns))
 
 

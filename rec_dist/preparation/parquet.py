@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from io import BytesIO
-from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
@@ -13,6 +12,8 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from rec_dist.core.errors import UserError
+from rec_dist.core.s3 import S3Path
+from rec_dist.core.storage import Location, open_input
 from rec_dist.preparation.blocks import Block, Cells, NameIndex, check_column_count
 
 BLOCK_BYTES = 16 << 20
@@ -24,11 +25,12 @@ class _BadArrayError(UserError):
     pass
 
 
-def read_parquet(path: Path, wanted: Collection[str] | None) -> Iterator["ParquetBlock"]:
+def read_parquet(path: Location, wanted: Collection[str] | None) -> Iterator["ParquetBlock"]:
     """Blocks of the `wanted` columns, or of all."""
-    first_row = 0
+    first_row, buffer = 0, 1 << (20 if isinstance(path, S3Path) else 16)  # for each column; there, a read is a request
     try:
-        with pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True) as file:
+        with open_input(path) as source:
+            file = pq.ParquetFile(source, buffer_size=buffer, pre_buffer=False, page_checksum_verification=True)
             names, total = file.schema_arrow.names, file.metadata.num_rows
             check_column_count(len(names), str(path))
             if not total:
@@ -36,7 +38,7 @@ def read_parquet(path: Path, wanted: Collection[str] | None) -> Iterator["Parque
             index = NameIndex(names)
             columns = list(dict.fromkeys(found for name in wanted or names for found in index.matching(name)))
             for batch in file.iter_batches(_block_rows(file.metadata), columns=columns or names[:1]):
-                yield ParquetBlock(path, names, batch, first_row, path.stat().st_size * batch.num_rows // total)
+                yield ParquetBlock(path, names, batch, first_row, source.size() * batch.num_rows // total)
                 first_row += batch.num_rows
     except (OSError, ValueError, pa.ArrowException) as error:
         raise UserError(f"{path}, row {first_row + 1} or later: not Parquet, or damaged ({error})") from None
@@ -51,7 +53,7 @@ def _block_rows(metadata: pq.FileMetaData) -> int:
 
 
 class ParquetBlock(Block):
-    def __init__(self, path: Path, names: Sequence[str], batch: pa.RecordBatch, first_row: int, size: int) -> None:
+    def __init__(self, path: Location, names: Sequence[str], batch: pa.RecordBatch, first_row: int, size: int) -> None:
         self.path, self.names, self.stored_bytes = path, names, size
         self._batch, self._first_row = batch, first_row
 

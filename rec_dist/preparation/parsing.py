@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rec_dist.core.schema import GROUP, LABEL, WEIGHT, Field, Source
+from rec_dist.core.storage import Location
 from rec_dist.data.entries import as_lists
 from rec_dist.data.shards import Columns
 from rec_dist.preparation import cells
@@ -52,7 +53,7 @@ def group_keys(tokens: pa.Array) -> NDArray[np.int64]:
     return (keys_of(tokens) >> np.uint64(1)).view(np.int64)
 
 
-def _read_file(path: Path, source: Source, wanted: Collection[str] | None, labelled: bool) -> Iterator[Block]:
+def _read_file(path: Location, source: Source, wanted: Collection[str] | None, labelled: bool) -> Iterator[Block]:
     if source.format in _SPARSE_FORMATS:
         return read_sparse(path, source.format == "libffm", len(wanted or ()))
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
@@ -93,7 +94,7 @@ class Parser:
         self._wanted = list(dict.fromkeys([*filter(None, others), *columns]))
         self._numeric = [field.raw_column for field in fields if field.kind != "category"]
         self._widths = {field.raw_column: field.part + 1 for field in fields if isinstance(field.part, int)}
-        self._negative_labels: dict[Path, int] = {}
+        self._negative_labels: dict[Location, int] = {}
 
     def blocks(self, files: RawFiles, kept: Sequence[str] = ()) -> Iterator[Block]:
         return read_blocks(files, self._source, [*self._wanted, *kept], self._labelled)
@@ -134,7 +135,7 @@ class Parser:
             return convert(column, cells.as_tokens)
         return pa.array(convert(column, cells.as_numbers, marks))
 
-    def _labels(self, column: pa.Array, path: Path) -> NDArray[np.int32]:
+    def _labels(self, column: pa.Array, path: Location) -> NDArray[np.int32]:
         if self._source.format in _SPARSE_FORMATS:
             return (cells.as_present_numbers(column) > 0).astype(np.int32)
         labels = cells.as_labels(column)

@@ -1,7 +1,6 @@
 """Raw files of any format to prepared and audited data."""
 
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from rec_dist.core.errors import UserError
@@ -11,6 +10,7 @@ from rec_dist.core.outputs import check_replaceable, staged_folder
 from rec_dist.core.progress import Message, Report
 from rec_dist.core.schema import SPLITS, Schema
 from rec_dist.core.settings import refuse_unknown
+from rec_dist.core.storage import Location, is_inside
 from rec_dist.data.provenance import PROVENANCE_FILES
 from rec_dist.data.vocabularies import VOCABULARY_FILES
 from rec_dist.preparation.click_logs import prepare_clicks
@@ -26,11 +26,11 @@ _OWN_FILES = [Audit.file_name, VOCABULARY_FILES, PROVENANCE_FILES, *_SHARD_FILES
 
 def prepare(
     kind: str,
-    paths: Sequence[Path],
-    out: Path,
+    paths: Sequence[Location],
+    out: Location,
     values: Mapping[str, Any],
     overwrite: bool,
-    audit: Callable[[Path, Schema], Audit],
+    audit: Callable[[Location, Schema], Audit],
     report: Report,
 ) -> Schema:
     refuse_unknown([kind], [*FORMATS, *SEQUENCE_FORMATS], "format")
@@ -53,18 +53,18 @@ def prepare(
     return schema
 
 
-def _check_inputs(inputs: Sequence[RawFiles], out: Path) -> None:
+def _check_inputs(inputs: Sequence[RawFiles], out: Location) -> None:
     if not inputs[TRAIN].named:
         raise UserError("no input files")
     seen = set()
     for path in (path for files in inputs for path in files.paths):
         if path.resolve() in seen:
             raise UserError(f"{path} is given twice, which would count its rows twice")
-        if path.resolve().is_relative_to(out.resolve()):
+        if is_inside(path, out):
             raise UserError(f"{path} lies inside --out {out}: choose another folder")
         seen.add(path.resolve())
     for name in (name for files in inputs for name, _ in files.named):
-        if out.resolve().is_relative_to(name.resolve()):
+        if is_inside(out, name):
             raise UserError(f"--out {out} lies inside the input {name}: choose another folder")
 
 

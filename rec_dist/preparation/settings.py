@@ -1,12 +1,12 @@
 """What can be set for each format."""
 
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, NonNegativeFloat, PlainValidator, PositiveInt, model_validator
 
 from rec_dist.core.schema import LABEL, SPLITS, Transform
 from rec_dist.core.settings import CommaSeparated, Seed, Settings
+from rec_dist.core.storage import Location, locate
 
 _PUBLISHED = {"split": "folds", "seed": 2018, "dense_transform": "squared_log"}
 _PROTOCOLS = {
@@ -14,10 +14,11 @@ _PROTOCOLS = {
     "autoint": _PUBLISHED | {"min_count": 11, "dense": "vector"},
 }
 
-_OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value or [])
+_OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str | Location) else value or [])
 _Names = Annotated[tuple[str, ...], CommaSeparated]
 # The schema records what came of these, and not how they were spelled.
-Paths = Annotated[tuple[Path, ...], _OneOrMore, Field(exclude=True)]
+_Located = Annotated[Location, PlainValidator(lambda name: locate(str(name)))]
+Paths = Annotated[tuple[_Located, ...], _OneOrMore, Field(exclude=True)]
 _Columns = Annotated[_Names, Field(exclude=True)]
 Text = Annotated[str | None, Field(min_length=1, exclude=True)]
 _Spelled = Annotated[str, BeforeValidator(str)]  # YAML makes dates and numbers of what it can
@@ -108,7 +109,7 @@ class PrepareSettings(SplitSettings):
         return self
 
     @property
-    def other_inputs(self) -> tuple[tuple[Path, ...], ...]:
+    def other_inputs(self) -> tuple[tuple[Location, ...], ...]:
         return self.valid, self.test
 
     @property

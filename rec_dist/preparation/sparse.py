@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.schema import LABEL
+from rec_dist.core.storage import Location
 from rec_dist.data.entries import as_lists
 from rec_dist.preparation.blocks import MAX_COLUMNS, Cells, LineBlock
 from rec_dist.preparation.cells import as_numbers
@@ -30,7 +30,7 @@ def libffm_column(field: int) -> str:
     return f"field_{field}"
 
 
-def read_sparse(path: Path, with_fields: bool, columns: int = 0) -> Iterator["SparseBlock"]:
+def read_sparse(path: Location, with_fields: bool, columns: int = 0) -> Iterator["SparseBlock"]:
     for source in read_text(path, columns):
         if b"#" in source.text or b"q" in source.text:  # comments and query ids say nothing about a click
             source = replace(source, text=re.sub(rb"(?m)(?:^[ \t]+)?#[^\r\n]*|(?<=[ \t])qid:\d+", b"", source.text))

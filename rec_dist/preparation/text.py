@@ -5,13 +5,14 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from rec_dist.core.errors import UserError
+from rec_dist.core.s3 import S3Path
+from rec_dist.core.storage import Location
 
 BLOCK_BYTES = 8 << 20
 MAX_LINE_BYTES = 1 << 20
@@ -19,7 +20,7 @@ MAX_LINE_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class TextBlock:
-    path: Path
+    path: Location
     first_line: int
     text: bytes
     stored_bytes: int  # the part of the file on disk that it came from, for progress
@@ -46,15 +47,18 @@ class TextBlock:
         return f"{self.path}, line {number}"
 
 
-def read_text(path: Path, columns: int = 0) -> Iterator[TextBlock]:
+def read_text(path: Location, columns: int = 0) -> Iterator[TextBlock]:
     """The blocks that are not blank. Where short lines may stand for many `columns`, the blocks are smaller."""
     return (block for block in _blocks(path, BLOCK_BYTES * 64 // max(64, columns)) if not block.is_blank)
 
 
-def _blocks(path: Path, size: int) -> Iterator[TextBlock]:
+def _blocks(path: Location, size: int) -> Iterator[TextBlock]:
     line, rest, position = 1, b"", 0
-    with path.open("rb") as file:
-        stream = pa.input_stream(file, compression="gzip" if path.suffix.lower() == ".gz" else None)
+    remote, compression = isinstance(path, S3Path), "gzip" if path.suffix.lower() == ".gz" else None
+    with (
+        path.open_input() if isinstance(path, S3Path) else path.open("rb") as file
+    ):  # Arrow's own files cannot be pipes
+        stream = pa.input_stream(file, compression, buffer_size=size if remote else None)  # each read is a request
         while True:
             try:
                 chunk = stream.read(size)
@@ -74,7 +78,7 @@ def _blocks(path: Path, size: int) -> Iterator[TextBlock]:
             _check_line_lengths(rest, path, line)
 
 
-def _check_line_lengths(text: bytes, path: Path, first_line: int) -> None:
+def _check_line_lengths(text: bytes, path: Location, first_line: int) -> None:
     start = 0
     while (limit := start + MAX_LINE_BYTES + 1) <= len(text):
         end = text.rfind(b"\n", start, limit) + 1 or text.rfind(b"\r", start, limit) + 1

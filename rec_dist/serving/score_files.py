@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from rec_dist.core.errors import UserError
+from rec_dist.core.storage import Location
 from rec_dist.preparation.blocks import Cells
 from rec_dist.preparation.cells import as_written
 
@@ -21,10 +22,10 @@ SCORE = "score"
 Write = Callable[[Cells, NDArray[np.float64]], None]
 
 
-def check_output(out: Path, raw: Sequence[Path], keep: Sequence[str]) -> None:
+def check_output(out: Path, raw: Sequence[Location], keep: Sequence[str]) -> None:
     if out.suffix not in (".csv", ".parquet"):
         raise UserError(f"--out {out}: the name must end in .csv or .parquet")
-    if out.resolve() in map(Path.resolve, raw):
+    if out.resolve() in (path.resolve() for path in raw):
         raise UserError(f"--out {out} is the input file")
     if SCORE in keep:
         raise UserError(f"--keep {SCORE}: the scores take that name")

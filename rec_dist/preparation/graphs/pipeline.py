@@ -1,10 +1,10 @@
 """Interactions and triples to prepared data: split the interactions, link items to entities, and build the graph."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from rec_dist.core.progress import Report
 from rec_dist.core.schema import Schema
+from rec_dist.core.storage import Location
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.graphs import text_files
 from rec_dist.preparation.graphs.building import build_graph
@@ -20,7 +20,7 @@ from rec_dist.preparation.sequences.tables import read_interactions
 from rec_dist.preparation.splits import TRAIN, VALID
 
 
-def prepare_graph(inputs: Sequence[RawFiles], folder: Path, settings: GraphSettings, report: Report) -> Schema:
+def prepare_graph(inputs: Sequence[RawFiles], folder: Location, settings: GraphSettings, report: Report) -> Schema:
     *parts, triples, links = inputs
     if settings.triples:
         log = read_interactions(joined(parts), settings, report, LooseTable)

@@ -1,11 +1,11 @@
 """What can be set for a knowledge graph and its interactions."""
 
-from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
 from rec_dist.core.errors import UserError
+from rec_dist.core.storage import Location
 from rec_dist.preparation.sequences.settings import ColumnSettings
 from rec_dist.preparation.settings import Paths, Ratios, split_that_respects
 
@@ -42,7 +42,7 @@ class GraphSettings(ColumnSettings):
                 raise ValueError(f"setting {name} has no effect: no column of times is named with --time")
         return self
 
-    def with_valid_file(self, path: Path) -> Self:
+    def with_valid_file(self, path: Location) -> Self:
         if self.ratios[1] and (idle := sorted(self.model_fields_set & {"ratios", "seed"})):
             raise UserError(f"setting {idle[0]} has no effect: {path} is the validation split")
         return self.model_copy(update={"ratios": (1.0, 0.0, 0.0)})
@@ -56,5 +56,5 @@ class GraphSettings(ColumnSettings):
         return {role: name for role, name in super().columns.items() if role != "time" or name or self.by_time}
 
     @property
-    def other_inputs(self) -> tuple[tuple[Path, ...], ...]:
+    def other_inputs(self) -> tuple[tuple[Location, ...], ...]:
         return self.valid, self.test, self.triples, self.links

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import pyarrow.compute as pc
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Report
 from rec_dist.core.schema import Source
+from rec_dist.core.storage import Location
 from rec_dist.preparation.blocks import Block
 from rec_dist.preparation.cells import as_present_tokens, as_tokens
 from rec_dist.preparation.dates import EPOCH_UNITS, NUMERIC_TIME
@@ -40,7 +40,7 @@ def read_reviews(files: RawFiles, settings: AmazonSettings, report: Report) -> L
     files.refuse_pipes()
     columns = {path: _review_columns(path) for path in files.paths}
 
-    def blocks(path: Path) -> Iterator[Block]:
+    def blocks(path: Location) -> Iterator[Block]:
         return _records(path, columns[path], PlainRecordBlock) if _holds_records(path) else _ratings(path)
 
     def parse(block: Block) -> Interactions:
@@ -78,15 +78,15 @@ def _category(paths: Any, path: int) -> str:
     return paths[-1] if paths else ""
 
 
-def _holds_records(path: Path) -> bool:
+def _holds_records(path: Location) -> bool:
     return next((source.text.lstrip()[:1] in b"{[" for source in read_text(path)), True)
 
 
-def _records(path: Path, keys: list[str], kind: type[RecordBlock] = RecordBlock) -> Iterator[RecordBlock]:
+def _records(path: Location, keys: list[str], kind: type[RecordBlock] = RecordBlock) -> Iterator[RecordBlock]:
     return (kind(source, keys) for source in read_text(path))
 
 
-def _keys(path: Path, editions: Sequence[list[str]], what: str) -> list[str]:
+def _keys(path: Location, editions: Sequence[list[str]], what: str) -> list[str]:
     """Those of the edition whose first key the first lines have."""
     for keys in editions:
         block = next(_records(path, keys), None)
@@ -95,7 +95,7 @@ def _keys(path: Path, editions: Sequence[list[str]], what: str) -> list[str]:
     raise UserError(f"{path}, line 1: expected Amazon's {what}, with {' or '.join(keys[0] for keys in editions)}")
 
 
-def _ratings(path: Path) -> Iterator[Block]:
+def _ratings(path: Location) -> Iterator[Block]:
     def naming(cells: list[str], place: str) -> tuple[Sequence[str], bool]:
         if any(has_usual_name(cell, "user") for cell in cells):
             return cells, True
@@ -106,7 +106,7 @@ def _ratings(path: Path) -> Iterator[Block]:
     return read_delimited(path, naming, skip_empty_rows=True)
 
 
-def _review_columns(path: Path) -> list[str]:
+def _review_columns(path: Location) -> list[str]:
     """Those of the user, the item and the time."""
     if _holds_records(path):
         return _keys(path, _REVIEW_KEYS, "reviews")

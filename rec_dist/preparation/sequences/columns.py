@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +10,7 @@ import pyarrow.compute as pc
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Report
 from rec_dist.core.schema import Source
+from rec_dist.core.storage import Location
 from rec_dist.preparation.blocks import Block, NameIndex, no_such_column
 from rec_dist.preparation.cells import as_present_tokens
 from rec_dist.preparation.delimited import read_delimited
@@ -96,7 +96,7 @@ class LooseTable(Table):
             return super()._blocks(wanted)
         return self.files.blocks(self._read)
 
-    def _read(self, path: Path) -> Iterator[Block]:
+    def _read(self, path: Location) -> Iterator[Block]:
         if is_spaced(path):
             return read_word_table(path, self._naming)
         return read_delimited(path, self._naming, skip_empty_rows=True)

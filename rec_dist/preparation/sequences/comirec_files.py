@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Report
 from rec_dist.core.schema import SPLITS
+from rec_dist.core.storage import Location, open_output
 from rec_dist.preparation.blocks import Block, Cells
 from rec_dist.preparation.cells import as_present_tokens, as_tokens, cast, refuse
 from rec_dist.preparation.dates import NUMERIC_TIME, as_row_times
@@ -33,7 +33,7 @@ _FIRST_IDS = {"user": 0, "item": 1, "cate": 1}
 _UNMAPPED_IDS = 1 << 25  # each id below the largest takes a table row, so raw ids must not pass for them
 
 
-def write_text_files(folder: Path, name: str, behaviour: Behaviour, categories: Categories) -> None:
+def write_text_files(folder: Location, name: str, behaviour: Behaviour, categories: Categories) -> None:
     histories, paths = behaviour.histories, {part: folder / TEXT_FOLDER / f"{name}_{part}.txt" for part in _PARTS}
     (folder / TEXT_FOLDER).mkdir()
     users, splits = histories.owners, histories.parts
@@ -45,12 +45,13 @@ def write_text_files(folder: Path, name: str, behaviour: Behaviour, categories: 
     for kind, values in (("user", behaviour.users), ("item", behaviour.items.values), ("cate", categories.names)):
         raw = pc.replace_substring_regex(values, r"[\r\n]", " ").to_pylist()
         lines = (f"{value},{number}\n" for number, value in enumerate(raw, _FIRST_IDS[kind]))
-        paths[f"{kind}_map"].write_text("".join(lines), encoding="utf-8", newline="")
+        paths[f"{kind}_map"].write_bytes("".join(lines).encode())
 
 
-def _write_numbers(path: Path, columns: Sequence[NDArray[np.integer]]) -> None:
+def _write_numbers(path: Location, columns: Sequence[NDArray[np.integer]]) -> None:
     table = pa.table(list(columns), names=[""] * len(columns))
-    pyarrow.csv.write_csv(table, path, pyarrow.csv.WriteOptions(include_header=False))
+    with open_output(path) as file:
+        pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
 
 
 def read_text_files(files: RawFiles, report: Report) -> tuple[Behaviour, Categories]:
@@ -71,7 +72,7 @@ def read_text_files(files: RawFiles, report: Report) -> tuple[Behaviour, Categor
     return behaviour, match_categories(catalogue, blocks, parse, behaviour.items, report)
 
 
-def _read_splits(paths: Sequence[Path], user_ids: "_Ids", item_ids: "_Ids") -> Behaviour:
+def _read_splits(paths: Sequence[Location], user_ids: "_Ids", item_ids: "_Ids") -> Behaviour:
     split_of, parts = np.full(user_ids.stop, -1, np.int8), []
 
     def claimed(cells: pa.Array, split: int) -> Codes:
@@ -95,7 +96,7 @@ def _read_splits(paths: Sequence[Path], user_ids: "_Ids", item_ids: "_Ids") -> B
     return Behaviour(histories, user_ids.raw(np.flatnonzero(present)), Vocabulary(item_ids.raw(catalogue)))
 
 
-def _find_parts(files: RawFiles) -> dict[str, Path]:
+def _find_parts(files: RawFiles) -> dict[str, Location]:
     found = {}
     for part in _PARTS:
         paths = [path for path in files.paths if f"_{path.name.lower()}".removesuffix(".gz").endswith(f"_{part}.txt")]
@@ -108,7 +109,7 @@ def _find_parts(files: RawFiles) -> dict[str, Path]:
     return found
 
 
-def _rows(path: Path, *names: str) -> Iterator[Block]:
+def _rows(path: Location, *names: str) -> Iterator[Block]:
     return read_delimited(path, lambda cells, place: (names, False), skip_empty_rows=True)
 
 
@@ -124,7 +125,7 @@ class _MapLines(SplitLines):
 class _Ids:
     """The numbers that the files give to users, items or categories."""
 
-    def __init__(self, kind: str, map_path: Path | None) -> None:
+    def __init__(self, kind: str, map_path: Location | None) -> None:
         self._first, self.stop, self.mapped = _FIRST_IDS[kind], _UNMAPPED_IDS, ""
         if map_path:
             self._raw = self._read_map(map_path)
@@ -139,7 +140,7 @@ class _Ids:
         refuse((numbers < self._first) | (numbers >= self.stop), cells, reason)
         return numbers.astype(np.int32)
 
-    def _read_map(self, path: Path) -> pa.Array:
+    def _read_map(self, path: Location) -> pa.Array:
         raw, numbers, seen = [pa.array([], pa.string())], [np.zeros(0, np.int32)], KeyIndex()
         for block in map(_MapLines, read_text(path)):
             cells = block.read(block.names)

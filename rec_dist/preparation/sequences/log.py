@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from rec_dist.core.progress import Report
 from rec_dist.core.schema import Source
+from rec_dist.core.storage import Location
 from rec_dist.preparation.blocks import AnyBlock, parse_blocks
 from rec_dist.preparation.cells import Floats
 from rec_dist.preparation.counting import ValueCounter
@@ -42,9 +42,9 @@ class Log:
     ) -> None:
         self.user_counter, self.item_counter, self.session_counter = ValueCounter(), ValueCounter(), ValueCounter()
         self.clock = clock
-        self._rows: Counter[Path] = Counter()
+        self._rows: Counter[Location] = Counter()
 
-        def coded(block: AnyBlock) -> tuple[Path, list[NDArray[Any]]]:
+        def coded(block: AnyBlock) -> tuple[Location, list[NDArray[Any]]]:
             users, items, times, sessions = parse(block)
             columns: list[NDArray[Any]] = [self.user_counter.code(users), self.item_counter.code(items), times]
             return block.path, columns if sessions is None else [*columns, self.session_counter.code(sessions)]

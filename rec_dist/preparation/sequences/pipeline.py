@@ -1,11 +1,11 @@
 """Raw behaviour to prepared data: read it, filter, sort and cut it, add the categories, and write it."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from rec_dist.core.progress import Report
 from rec_dist.core.schema import Schema
+from rec_dist.core.storage import Location
 from rec_dist.data.events import EVENTS_FILE
 from rec_dist.data.graphs import GRAPH_FILES
 from rec_dist.data.histories import HISTORY_FILES, ITEMS_FILE
@@ -52,7 +52,9 @@ _READERS: dict[type[HistorySettings], _Readers] = {
 }
 
 
-def prepare_sequences(inputs: Sequence[RawFiles], folder: Path, settings: HistorySettings, report: Report) -> Schema:
+def prepare_sequences(
+    inputs: Sequence[RawFiles], folder: Location, settings: HistorySettings, report: Report
+) -> Schema:
     if isinstance(settings, GraphSettings):
         return prepare_graph(inputs, folder, settings, report)
     if not isinstance(settings, SequenceSettings):

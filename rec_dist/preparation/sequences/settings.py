@@ -1,11 +1,11 @@
 """What can be set for each format of sequences."""
 
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
 from rec_dist.core.settings import Settings
+from rec_dist.core.storage import Location
 from rec_dist.preparation.settings import Paths, SplitSettings, Text, split_that_respects
 
 _DEFAULTS = {"din": {"split": "last", "min_count": 1}, "comirec": {"split": "user", "min_count": 5}}
@@ -16,7 +16,7 @@ class HistorySettings(Settings):
     separator: Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)] = "|"
 
     @property
-    def other_inputs(self) -> tuple[tuple[Path, ...], ...]:
+    def other_inputs(self) -> tuple[tuple[Location, ...], ...]:
         return ()
 
     @property
@@ -118,7 +118,7 @@ class SequenceSettings(LogSettings):
         return self.split in ("last", "no-valid", "user")
 
     @property
-    def other_inputs(self) -> tuple[tuple[Path, ...], ...]:
+    def other_inputs(self) -> tuple[tuple[Location, ...], ...]:
         return self.valid, self.test, self.items
 
 
@@ -147,5 +147,5 @@ class AmazonSettings(SequenceSettings):
         return self
 
     @property
-    def other_inputs(self) -> tuple[tuple[Path, ...], ...]:
+    def other_inputs(self) -> tuple[tuple[Location, ...], ...]:
         return self.valid, self.test, self.meta or self.items

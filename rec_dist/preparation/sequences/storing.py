@@ -1,7 +1,6 @@
 """Histories, their vocabularies and their schema, written to DATA."""
 
 import hashlib
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +9,7 @@ from numba import njit
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.schema import SPLITS, Field, Schema, Sequences, Source, Split
+from rec_dist.core.storage import Location
 from rec_dist.data.histories import Ints, save_categories
 from rec_dist.data.vocabularies import save_vocabulary
 from rec_dist.preparation.keys import Codes, Keys, keys_of, mix
@@ -19,12 +19,14 @@ from rec_dist.preparation.sequences.settings import HistorySettings
 from rec_dist.preparation.splits import Splits
 
 
-def store_field(folder: Path, name: str, values: pa.Array) -> Field:
+def store_field(folder: Location, name: str, values: pa.Array) -> Field:
     plain = Field(name=name, kind="category", size=len(values) + 2)
     return plain.model_copy(update={"vocabulary_crc32": save_vocabulary(folder, plain, values)})
 
 
-def store_behaviour(folder: Path, behaviour: Behaviour, categories: Categories, settings: HistorySettings) -> Schema:
+def store_behaviour(
+    folder: Location, behaviour: Behaviour, categories: Categories, settings: HistorySettings
+) -> Schema:
     histories, items, separator = behaviour.histories, behaviour.items.values, settings.separator
     splits, timeline = _splits(behaviour, settings), behaviour.timeline
     if not splits["train"].rows:

@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rec_dist.core.errors import UserError
+from rec_dist.core.storage import Location
 from rec_dist.data.entries import as_lists
 from rec_dist.preparation.blocks import Cells, LineBlock
 from rec_dist.preparation.cells import BadCellError, as_text, list_lengths
@@ -63,13 +63,13 @@ class WordLines(SplitLines):
         return self.place(0)
 
 
-def is_spaced(path: Path) -> bool:
+def is_spaced(path: Location) -> bool:
     """Whether the first line has several words, and none of the marks that part a table's columns."""
     first = next((line for source in read_text(path) for _, line in source.lines()), b"")
     return len(first.split()) > 1 and not re.search(rb"[\t,;|]", first)
 
 
-def read_word_lines(path: Path) -> Iterator[WordLines]:
+def read_word_lines(path: Location) -> Iterator[WordLines]:
     for source in read_text(path):
         if b"\n\t" in b"\n" + source.text or b" \t" in source.text:  # a spreadsheet's empty row is all tabs
             source = replace(source, text=re.sub(rb"(?m)^[ \t]+(?=\r?$)", b"", source.text))
@@ -77,7 +77,7 @@ def read_word_lines(path: Path) -> Iterator[WordLines]:
             yield WordLines(source)
 
 
-def read_word_table(path: Path, naming: Naming) -> Iterator[WordLines]:
+def read_word_table(path: Location, naming: Naming) -> Iterator[WordLines]:
     """Its first line tells its columns."""
     names: Sequence[str] = ()
     for block in read_word_lines(path):
