@@ -11,7 +11,8 @@ from rec_dist.core.ranks import Ranks
 from rec_dist.core.schema import Schema
 from rec_dist.engine import loop
 from rec_dist.engine.job import Job
-from rec_dist.engine.runs import Run, new_run, resumed_run
+from rec_dist.engine.run_folders import new_run, resumed_run
+from rec_dist.engine.runs import Run
 from rec_dist.engine.settings import Recipe
 from rec_dist.launchers.worker import join_group, run_worker
 

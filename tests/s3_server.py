@@ -114,7 +114,9 @@ def _make_bucket():
     while True:
         try:
             socket.create_connection((host, port)).close()
-            store = S3FileSystem(endpoint_override=endpoint, region="us-east-1", allow_bucket_creation=True)
+            store = S3FileSystem(
+                endpoint_override=endpoint, region="us-east-1", allow_bucket_creation=True, allow_delayed_open=True
+            )
             store.create_dir(BUCKET)
             with store.open_output_stream(f"{BUCKET}/ready") as file:
                 file.write(b"yes")

@@ -8,6 +8,7 @@ from rank_pool import make_job
 
 from rec_dist.core.ranks import Ranks
 from rec_dist.core.schema import SPLITS, WEIGHT, Field, Schema, Split
+from rec_dist.core.storage import locate
 from rec_dist.data.shards import write_shard
 from rec_dist.engine.checkpoints import load_checkpoint
 from rec_dist.engine.learner import Learner
@@ -97,10 +98,10 @@ def initial_weights(job):
 
 def stored_state(folder):
     """All weights and optimizer state in a run's latest checkpoint."""
-    run = Run.open(folder)
-    job = make_job(run.file.data, run.file.recipe.model, **run.file.recipe.portable_values)
+    run = Run.open(locate(folder))
+    job = make_job(run.find_data(None), run.file.recipe.model, **run.file.recipe.portable_values)
     learner = Learner(run.with_forest(job), Ranks())
-    load_checkpoint(folder, run.state.step, learner.network, learner.optimizers)
+    load_checkpoint(run.folder, run.state.step, learner.network, learner.optimizers)
     state = weights_of(learner.network)
     for shard in learner.network.embeddings.shards():
         state |= {f"{key}/{shard.table}": value for key, value in shard.states.items()}

@@ -7,11 +7,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from rec_dist import train
 from rec_dist.core.findings import Audit
-from rec_dist.engine import loop
+from rec_dist.engine import keeper
 from rec_dist.engine.runs import Run
 
 LOGS = {"train": "training.jsonl", "valid": "metrics.jsonl"}
-SETTINGS = {"epochs": 2, "batch_size": 25}  # 96 steps an epoch
+SETTINGS = {"epochs": 2, "batch_size": 25, "checkpoint_steps": 48}  # 96 steps an epoch
 
 
 def lines(run, kind):
@@ -34,13 +34,13 @@ def test_a_crash_and_a_resume_neither_lose_nor_repeat_points(data, tmp_path, mon
     assert [line["step"] for line in lines(whole, "valid")] == [48, 96, 144, 192]
     assert_tensorboard_shows_the_lines(whole)
 
-    def crash_in_the_third(run, learner, state, save=loop.save_checkpoint):
+    def crash_in_the_third(run, contents, state, *rest, save=keeper.save_checkpoint):
         if state.step == 144:
             raise KeyboardInterrupt
-        save(run, learner, state)
+        save(run, contents, state, *rest)
 
     with monkeypatch.context() as patch:
-        patch.setattr(loop, "save_checkpoint", crash_in_the_third)
+        patch.setattr(keeper, "save_checkpoint", crash_in_the_third)
         with pytest.raises(KeyboardInterrupt):
             train(data, "lr", broken, **SETTINGS)
     assert lines(broken, "valid")[-1]["step"] == 144

@@ -94,7 +94,7 @@ def test_predict_loses_nothing_and_leaves_nothing_half_written(cli, raw, run, tm
         ([bad, "--out", out, "--overwrite"], "line 3001"),
         ([bad, "--out", bad, "--overwrite"], "is the input file"),
         ([raw, "--out", out, "--overwrite", "--keep", "C99"], "no column C99"),
-        ([raw, "--out", "s3://bucket/out.csv"], "only local paths"),
+        ([raw, "--out", "gs://bucket/out.csv"], "expected a local path"),
         ([raw, "--out", tmp_path / "out.txt"], ".csv or .parquet"),
     ]:
         status, _, error = cli("predict", run, *words)

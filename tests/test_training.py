@@ -41,7 +41,13 @@ def test_the_rate_drops_without_a_gain_and_patience_runs_out():
 
 @pytest.mark.parametrize(("monitor", "pick"), [("logloss", min), ("auc", max)])
 def test_early_stopping_keeps_the_best_and_the_latest(data, tmp_path, monitor, pick):
-    settings = {"epochs": 50, "validations_per_epoch": 3, "patience": 2, "table_learning_rate": 0.1}
+    settings = {
+        "epochs": 50,
+        "validations_per_epoch": 3,
+        "patience": 2,
+        "table_learning_rate": 0.1,
+        "keep_checkpoints": 1,
+    }
     result = train(data, "deepfm", tmp_path, monitor=monitor, **SMALL, **settings)
     entries = history(tmp_path)
     best = pick(entries, key=lambda entry: entry[monitor])
@@ -125,7 +131,10 @@ def test_deepfm_finds_the_planted_pairs_and_lr_cannot(tmp_path):
 
 def test_nan_stops_the_run_and_keeps_the_last_good_checkpoint(cli, data, tmp_path):
     diverging = {"table_optimizer": "sgd", "table_learning_rate": 300, "validations_per_epoch": 19, "patience": 99}
-    settings = [f"--set={name}={value}" for name, value in (diverging | {"learning_rate_drop": 1}).items()]
+    settings = [
+        f"--set={name}={value}"
+        for name, value in (diverging | {"learning_rate_drop": 1, "checkpoint_steps": 1}).items()
+    ]
     status, _, error = cli("train", data, "--model", "fm", "--out", tmp_path, *settings)
     assert status == 2
     assert "NaN" in error

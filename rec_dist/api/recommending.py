@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rec_dist.api.paths import PathLike
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Report, silent
+from rec_dist.core.storage import locate
 
 if TYPE_CHECKING:
     from rec_dist.serving.recommending import Recommendation
@@ -38,7 +38,7 @@ def recommend(
     from rec_dist.launchers import launch
     from rec_dist.serving import graph_recommending, recommending, scoring
 
-    opened = Run.open(Path(run))
+    opened = Run.open(locate(run))
     if not opened.schema.for_retrieval:
         raise UserError(
             f"{run} is a run of {opened.file.recipe.model}, which scores given rows: use `rec-dist predict`"
@@ -56,9 +56,13 @@ def recommend(
         folder, queries = opened.folder, [recommending.query_of_history(opened, [str(item) for item in items])]
     else:
         given = (
-            recommending.read_users(Path(users)) if isinstance(users, PathLike) else [user] if users is None else users
+            recommending.read_users(locate(users))
+            if isinstance(users, PathLike)
+            else [user]
+            if users is None
+            else users
         )
-        folder, names = opened.find_data(Path(data) if data else None), [str(name) for name in given]
+        folder, names = opened.find_data(locate(data) if data else None), [str(name) for name in given]
         queries = [] if opened.schema.graph else recommending.queries_of_users(opened, folder, names)
     job = scoring.scoring_job(opened, folder, 1, device, diversity=diversity)
     if opened.schema.graph:

@@ -54,7 +54,7 @@ def train(
     job = plans[0].job
     for plan in plans:
         _trained(plan, report)
-    return compare([plan.folder for plan in plans], workers=job.workers, device=job.device, report=report)
+    return compare([str(plan.folder) for plan in plans], workers=job.workers, device=job.device, report=report)
 
 
 def _trained(plan: PlannedRun, report: Report) -> TrainResult:

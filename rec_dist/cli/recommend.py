@@ -1,7 +1,6 @@
 """The recommend command."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -16,12 +15,12 @@ def recommend(
     run: Run,
     history: Annotated[str | None, Option(metavar="ID,ID", help="Raw item ids, oldest first.")] = None,
     user: Annotated[str | None, Option(help="A raw user id.")] = None,
-    users: Annotated[Path | None, Option(help="A file with a raw user id on each line.")] = None,
+    users: Annotated[str | None, Option(help="A file with a raw user id on each line.")] = None,
     top: Annotated[int, Option(help="How many items.")] = 10,
     exclude_seen: Annotated[bool, Option("--exclude-seen", help="Leave out the items of the history.")] = False,
     explain: Annotated[bool, Option("--explain", help="KGAT: show the paths of highest attention.")] = False,
     diversity: Diversity = None,
-    data: Annotated[Path | None, Option(help="The prepared folder, if it has moved.")] = None,
+    data: Annotated[str | None, Option(help="The prepared folder, if it has moved.")] = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:

@@ -6,17 +6,15 @@ A folder is whole if it has its marker file. On a disk a rename sees to that. S3
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import TypeVar, cast
 
 from rec_dist.core.errors import UserError
-from rec_dist.core.s3 import S3Path
+from rec_dist.core.s3 import S3Path, copy_objects
 from rec_dist.core.storage import Location, files_under, locate, name_within, write_durably
 
 _STAGING = ".partial-"
-_COPIES_AT_ONCE = 16
 
 Place = TypeVar("Place", bound=Location)
 
@@ -77,10 +75,10 @@ def _staged_objects(out: S3Path, marker: str) -> Iterator[S3Path]:
         raise
     (out / marker).unlink(missing_ok=True)
     names = {name_within(path, staging) for path in staging.files()}
-    stale = [path for path in out.files() if (name := name_within(path, out)) not in names and not _is_staged(name)]
-    with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
-        list(pool.map(S3Path.unlink, stale))
-        list(pool.map(lambda name: (staging / name).copy(out / name), names - {marker}))
+    for path in out.files():
+        if (name := name_within(path, out)) not in names and not name.startswith(_STAGING):
+            path.unlink()
+    copy_objects({staging / name: out / name for name in names - {marker}})
     (staging / marker).copy(out / marker)
     for leftover in out.glob(f"{_STAGING}*"):
         leftover.remove_folder()
@@ -92,10 +90,13 @@ def local_path(out: str | Location) -> Path:
     return path
 
 
-def check_replaceable(out: Location, overwrite: bool, marker: str, own_files: Iterable[str]) -> None:
+def check_replaceable(
+    out: Location, overwrite: bool, marker: str, own_files: Iterable[str], busy: tuple[str, ...] = (_STAGING,)
+) -> None:
     """Let `out` be absent or empty or, under `overwrite`, an earlier output that holds nothing of the user's.
 
-    An earlier output has the file `marker`, and its other files match the glob patterns `own_files`.
+    An earlier output has the file `marker`, and its other files match the glob patterns `own_files`. An unfinished
+    one may lack the marker, but then has files whose names begin with one of `busy`.
     """
     if out.is_file():
         raise UserError(f"{out} is a file: --out names a folder")
@@ -104,9 +105,9 @@ def check_replaceable(out: Location, overwrite: bool, marker: str, own_files: It
             f"--out {out} cannot be the working directory, a mount point or a bucket: name a folder inside it"
         )
     names = [name_within(path, out) for path in files_under(out)]
-    patterns = [marker, *own_files] if marker in names or any(map(_is_staged, names)) else []
+    patterns = [marker, *own_files] if marker in names or any(name.startswith(busy) for name in names) else []
     for name in names:
-        if not (_is_staged(name) or any(PurePosixPath("/", name).match(f"/{pattern}") for pattern in patterns)):
+        if not (name.startswith(busy) or any(PurePosixPath("/", name).match(f"/{pattern}") for pattern in patterns)):
             raise UserError(f"{out} holds {name}, which this command did not write: choose another folder")
     if marker in names and not overwrite:
         raise UserError(f"{out} exists already: choose another folder, or pass --overwrite")
@@ -116,7 +117,3 @@ def hidden_sibling(path: Place, purpose: str) -> Place:
     """A free name on the same file system, so that a rename is atomic."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return cast(Place, path.with_name(f".{path.name}.{purpose}-{secrets.token_hex(4)}"))
-
-
-def _is_staged(name: str) -> bool:
-    return name.startswith(_STAGING)

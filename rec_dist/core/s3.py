@@ -5,7 +5,8 @@ from __future__ import annotations
 import errno
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from pyarrow.fs import FileInfo, S3FileSystem
 
 _RETRIES = 11  # each waits twice as long as the last, and all of them 51 s
+_COPIES_AT_ONCE = 16
 _LARGEST_COPY = 5 << 30  # that S3 makes by itself
 
 
@@ -158,6 +160,12 @@ class S3Path:
         from pyarrow.fs import FileSelector
 
         return list(self._store.get_file_info(FileSelector(str(self.key), allow_not_found=True, recursive=recursive)))
+
+
+def copy_objects(targets: Mapping[S3Path, S3Path]) -> None:
+    """Each source to its target, inside the store."""
+    with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
+        list(pool.map(S3Path.copy, targets, targets.values()))
 
 
 @cache

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 from rec_dist.core.errors import UserError
-from rec_dist.core.s3 import S3Path
+from rec_dist.core.s3 import S3Path, copy_objects
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -67,12 +68,38 @@ def remove_folder(folder: Location) -> None:
         shutil.rmtree(folder)
 
 
-def write_durably(path: Location, content: bytes) -> None:
-    """Return only once a power cut could not undo it."""
+def remove(path: Location) -> None:
+    """A file or a folder."""
+    if path.is_file():
+        path.unlink()
+    else:
+        remove_folder(path)
+
+
+def remove_if_empty(folder: Location) -> None:
+    if isinstance(folder, Path):
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def move(source: Location, target: Location) -> None:
+    """A file or a folder, within one store. S3 has no rename, so there all is copied before any is removed."""
+    target.parent.mkdir(exist_ok=True)
+    if isinstance(source, Path):
+        source.replace(cast(Path, target))
+        return
+    files = [source] if source.is_file() else source.files()
+    copy_objects({path: cast(S3Path, target) / name_within(path, source) for path in files})
+    remove(source)
+
+
+def write_durably(path: Location, *chunks: bytes | memoryview) -> None:
+    """Return only once the content would outlast a power cut."""
     if isinstance(path, S3Path):
-        path.write_bytes(content)
+        with path.open_output() as stream:
+            stream.writelines(chunks)
         return
     with path.open("wb") as file:
-        file.write(content)
+        file.writelines(chunks)
         file.flush()
         os.fsync(file.fileno())

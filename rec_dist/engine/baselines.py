@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from rec_dist.engine.checkpoint_settings import CheckpointSettings
 from rec_dist.engine.job import Job
 from rec_dist.engine.settings import MACHINE_SETTINGS, Recipe
 from rec_dist.metrics import Metrics
@@ -16,7 +17,12 @@ def baseline_of(job: Job) -> Job | None:
     settings = job.recipe.model_settings
     if not (isinstance(settings, KgatSettings) and settings.bpr_mf_epochs):
         return None
-    shared = {name: job.recipe.values[name] for name in {"seed", "dim", "cutoffs"} | MACHINE_SETTINGS - {"precision"}}
+    shared = {
+        name: job.recipe.values[name]
+        for name in CheckpointSettings.model_fields.keys()
+        | {"seed", "dim", "cutoffs"}
+        | MACHINE_SETTINGS - {"precision"}
+    }
     recipe = Recipe.parse("bpr-mf", shared | {"epochs": settings.bpr_mf_epochs})
     return Job.resolve(job.data, job.schema, recipe, job.workers, job.hardware)
 

@@ -1,20 +1,33 @@
-"""Checkpoints under RUN/checkpoints: the latest, to resume from, and the best, to score with."""
+"""Checkpoints under RUN/checkpoints. Each rank writes its own files; state.json comes last, and commits them."""
 
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-
-from safetensors import SafetensorError
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from rec_dist.core.errors import UserError
+from rec_dist.core.outputs import write_whole
+from rec_dist.core.progress import Message, Report
+from rec_dist.core.ranks import Ranks
 from rec_dist.core.records import RecordFile
+from rec_dist.core.storage import Location, remove_folder
 from rec_dist.embeddings.layout import Layout
 from rec_dist.engine.learner import Learner
 from rec_dist.engine.meter import Stint
 from rec_dist.engine.network import Network
 from rec_dist.engine.schedule import Validation
-from rec_dist.engine.tensor_files import Optimizers, load_dense, load_tables, save_dense, save_tables
+from rec_dist.engine.tensor_files import (
+    Contents,
+    DamageError,
+    Files,
+    NotFiniteError,
+    Optimizers,
+    StoredFile,
+    load_dense,
+    load_tables,
+    verified,
+    write_contents,
+)
+from rec_dist.engine.together import on_first, together
 
 CHECKPOINTS = "checkpoints"
 
@@ -40,47 +53,130 @@ class TrainingState(RecordFile):
         return sum(stint.rows for stint in self.stints) / seconds if seconds else None
 
 
-def latest_state(run: Path) -> TrainingState | None:
-    latest = max((run / CHECKPOINTS).glob("step-*"), default=None)
-    return TrainingState.load(latest) if latest else None
+class Index(RecordFile):
+    file_name = "index.json"
+    folder_kind = "a checkpoint"
+
+    files: dict[str, StoredFile]
 
 
-def save_checkpoint(run: Path, learner: Learner, state: TrainingState) -> None:
-    """All ranks write to one hidden folder. A rename makes it a checkpoint, and only then are older ones removed."""
-    network, ranks = learner.network, learner.network.ranks
-    staging = run / CHECKPOINTS / ".partial"
-    if ranks.is_first:
-        shutil.rmtree(staging, ignore_errors=True)
-        staging.mkdir(parents=True)
-        save_dense(staging, network, learner.optimizers)
-        state.save(staging)
-    ranks.barrier()
-    save_tables(staging, network.embeddings, ranks)
-    ranks.barrier()
-    if ranks.is_first:
-        staging.rename(_folder(run, state.step))
-        for old in set(staging.parent.glob("step-*")) - {_folder(run, state.step), _folder(run, state.best_step)}:
-            shutil.rmtree(old)
+def saved_steps(run: Location) -> list[int]:
+    """Those of the committed checkpoints, latest first."""
+    markers = (run / CHECKPOINTS).glob(f"step-{'[0-9]' * 10}/{TrainingState.file_name}")
+    return sorted((int(marker.parent.name.removeprefix("step-")) for marker in markers), reverse=True)
 
 
-def load_checkpoint(run: Path, step: int, network: Network, optimizers: Optimizers | None = None) -> None:
-    with _readable(run, step) as folder:
-        load_dense(folder, network, optimizers)
-        load_tables(folder, network.embeddings)
+def latest_state(run: Location) -> TrainingState | None:
+    for step in saved_steps(run)[:1]:
+        with _readable(run, step) as (folder, files):
+            return _state(folder, files)
+    return None
 
 
-def load_table_values(run: Path, step: int, network: Network) -> None:
-    with _readable(run, step) as folder:
-        load_tables(folder, network.embeddings, with_states=False)
+def load_checkpoint(run: Location, step: int, network: Network, optimizers: Optimizers | None = None) -> None:
+    with _readable(run, step) as (folder, files):
+        _load(folder, files, network, optimizers)
+
+
+def load_table_values(run: Location, step: int, network: Network) -> None:
+    with _readable(run, step) as (folder, files):
+        load_tables(folder, files, network.embeddings, with_states=False)
+
+
+def restore(run: Location, learner: Learner, report: Report) -> TrainingState | None:
+    """Load the latest checkpoint that every rank finds sound, if the run has any."""
+    ranks, damage, state = learner.network.ranks, None, None
+
+    def load() -> None:
+        nonlocal state
+        with _opened(run, step) as (folder, files):
+            state = _state(folder, files)
+            _load(folder, files, learner.network, learner.optimizers)
+
+    for step in on_first(ranks, lambda: saved_steps(run)):
+        if damage:
+            report(Message(f"warning: {damage}; falling back on that of step {step:,}"))
+        try:
+            together(ranks, load)
+        except DamageError as error:
+            damage = error
+        else:
+            return state
+    if damage:
+        raise UserError(f"{damage}, and no other is sound: start anew with --overwrite")
+    return None
+
+
+def save_checkpoint(
+    run: Location, contents: Contents, state: TrainingState, ranks: Ranks, check_claim: Callable[[], None]
+) -> None:
+    folder = _folder(run, state.step)
+
+    def write() -> dict[str, object]:
+        return {name: stored.model_dump() for name, stored in write_contents(folder, contents).items()}
+
+    def commit() -> None:
+        text = state.model_dump_json(indent=1).encode()
+        files = {name: stored for own in written for name, stored in own.items()}
+        check_claim()
+        Index(files=files | {state.file_name: StoredFile(bytes=len(text), crc32=zlib.crc32(text))}).save(folder)
+        write_whole(folder / state.file_name, text)
+
+    on_first(ranks, check_claim)
+    try:
+        written = together(ranks, write)
+        on_first(ranks, commit)
+    except (OSError, NotFiniteError):
+        if ranks.is_first:
+            with suppress(OSError):  # the next job will, then
+                check_claim()
+                _remove(folder)
+        raise
+
+
+def prune(run: Location, last_step: int, keep: int) -> None:
+    """Keep the latest checkpoints up to `last_step`, and the one that each of them knows as the best."""
+    kept = {_folder(run, last_step)}
+    for step in [step for step in saved_steps(run) if step <= last_step][:keep]:
+        with suppress(DamageError), _opened(run, step) as (folder, files):
+            kept |= {folder, _folder(run, _state(folder, files).best_step)}
+    for found in (run / CHECKPOINTS).glob("step-*"):
+        if found not in kept:
+            _remove(found)
+
+
+def _remove(folder: Location) -> None:
+    (folder / TrainingState.file_name).unlink(missing_ok=True)
+    remove_folder(folder)
+
+
+def _load(folder: Location, files: Files, network: Network, optimizers: Optimizers | None) -> None:
+    load_dense(folder, files, network, optimizers)
+    load_tables(folder, files, network.embeddings, with_states=optimizers is not None)
+
+
+def _state(folder: Location, files: Files) -> TrainingState:
+    return TrainingState.model_validate_json(verified(folder, files, TrainingState.file_name))
 
 
 @contextmanager
-def _readable(run: Path, step: int) -> Iterator[Path]:
+def _opened(run: Location, step: int) -> Iterator[tuple[Location, Files]]:
+    """A store that is out of reach is no damage, and its errors pass."""
+    folder = _folder(run, step)
     try:
-        yield _folder(run, step)
-    except (SafetensorError, OSError, ValueError) as error:
-        raise UserError(f"{_folder(run, step)}: the checkpoint is damaged ({error})") from None
+        yield folder, Index.load(folder).files
+    except (UserError, ValueError, FileNotFoundError) as error:
+        raise DamageError(f"{folder}: the checkpoint is damaged ({error})") from None
 
 
-def _folder(run: Path, step: int) -> Path:
+@contextmanager
+def _readable(run: Location, step: int) -> Iterator[tuple[Location, Files]]:
+    try:
+        with _opened(run, step) as opened:
+            yield opened
+    except DamageError as error:
+        raise UserError(str(error)) from None
+
+
+def _folder(run: Location, step: int) -> Location:
     return run / CHECKPOINTS / f"step-{step:010}"

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from importlib import import_module
-from pathlib import Path
 from typing import Self, cast
 
 from rec_dist.core.errors import UserError
@@ -10,8 +9,10 @@ from rec_dist.core.hardware import Hardware
 from rec_dist.core.progress import Report
 from rec_dist.core.schema import Schema
 from rec_dist.core.settings import refuse_unknown
+from rec_dist.core.storage import Location
 from rec_dist.embeddings.placement import MAX_WIDTH, SHARDINGS_BY_DEVICE, Placement
 from rec_dist.engine.checks import check_fits
+from rec_dist.engine.claims import Claim
 from rec_dist.engine.settings import Recipe, TrainSettings
 from rec_dist.models.gbdt_lr import GbdtLrSettings
 from rec_dist.transforms.leaves import Forest, fit_forest
@@ -23,7 +24,7 @@ _BF16_BATCH_SIZE = 1024  # smaller batches gain little speed, and mean small dat
 class Job:
     """All that a worker needs to know."""
 
-    data: Path
+    data: Location
     schema: Schema
     recipe: Recipe
     hardware: Hardware
@@ -33,10 +34,11 @@ class Job:
     batch_size: int
     placement: Placement | None  # None for the local back end
     forest: Forest | None = None
+    claim: Claim | None = None  # on the RUN that it writes
 
     @classmethod
     def resolve(
-        cls, data: Path, schema: Schema, recipe: Recipe, workers: int | None, hardware: Hardware | None = None
+        cls, data: Location, schema: Schema, recipe: Recipe, workers: int | None, hardware: Hardware | None = None
     ) -> Self:
         """For this machine, unless the `hardware` of a cluster is given."""
         hardware = hardware or Hardware.here()
@@ -54,6 +56,10 @@ class Job:
         bf16 = settings.precision == "bf16" or (settings.precision == "auto" and bf16_pays)
         placement = _placement(recipe, schema, device, workers)
         return cls(data.resolve(), schema, recipe, hardware, workers, device, bf16, batch_size, placement)
+
+    def check_claim(self) -> None:
+        if self.claim:
+            self.claim.check()
 
     @property
     def needs_forest(self) -> bool:

@@ -3,37 +3,44 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Report
 from rec_dist.core.schema import Schema
 from rec_dist.core.settings import overlay, refuse_unknown
+from rec_dist.core.storage import Location
 from rec_dist.data.shards import check_shards
 from rec_dist.engine.job import Job
-from rec_dist.engine.runs import Run, RunFile, check_new_run, new_run, resumed_run
+from rec_dist.engine.run_folders import check_new_run, new_run, resumed_run
+from rec_dist.engine.runs import Run, RunFile
 from rec_dist.engine.settings import Recipe
 from rec_dist.models import MODELS
 
 
 @dataclass(frozen=True)
 class PlannedRun:
-    folder: Path
+    folder: Location
     job: Job
     resumed: Run | None
     overwrite: bool
 
     def opened(self, report: Report) -> AbstractContextManager[Job]:
         return (
-            resumed_run(self.resumed, self.job)
+            resumed_run(self.resumed, self.job, report)
             if self.resumed
             else new_run(self.folder, self.job, self.overwrite, report)
         )
 
 
 def planned_run(
-    data: Path, model: str, out: Path, settings: dict[str, Any], workers: int | None, resume: bool, overwrite: bool
+    data: Location,
+    model: str,
+    out: Location,
+    settings: dict[str, Any],
+    workers: int | None,
+    resume: bool,
+    overwrite: bool,
 ) -> PlannedRun:
     run = Run.open(out) if resume else None
     recipe = Recipe.parse(model, overlay(run.settings_to_resume(model) if run else {}, settings))
@@ -47,9 +54,9 @@ def planned_run(
 
 
 def planned_runs(
-    data: Path,
+    data: Location,
     models: Sequence[str],
-    out: Path,
+    out: Location,
     settings: dict[str, Any],
     workers: int | None,
     resume: bool,

@@ -1,7 +1,6 @@
 """A job's settings: the model's own, and those common to all models."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -10,9 +9,11 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.records import Record
 from rec_dist.core.schema import Schema
 from rec_dist.core.settings import Seed, refuse_unknown
+from rec_dist.core.storage import Location
 from rec_dist.data.shards import ids_per_row
 from rec_dist.embeddings.placement import Sharding
 from rec_dist.embeddings.rules import Rule
+from rec_dist.engine.checkpoint_settings import CheckpointSettings
 from rec_dist.models import MODELS
 from rec_dist.models.base import ModelSettings
 from rec_dist.models.comirec import RetrievalSettings
@@ -20,7 +21,7 @@ from rec_dist.tasks.base import TaskSettings
 from rec_dist.transforms import transform_for
 
 
-class TrainSettings(TaskSettings):
+class TrainSettings(CheckpointSettings, TaskSettings):
     seed: Seed = 0
     epochs: PositiveInt = 10
     max_steps: PositiveInt | None = None
@@ -62,7 +63,7 @@ class TrainSettings(TaskSettings):
 
 # These say how a run is computed or when it ends, not what it learns, so a resumed run may change them.
 MACHINE_SETTINGS = frozenset({"device", "precision", "backend", "sharding", "table_sharding"})
-RESUMABLE_SETTINGS = MACHINE_SETTINGS | {"epochs", "max_steps", "patience"}
+RESUMABLE_SETTINGS = MACHINE_SETTINGS | {"epochs", "max_steps", "patience", *CheckpointSettings.model_fields}
 _RATES_AGAINST_ADAGRAD = {"adam": 0.05, "sgd": 15.0}
 
 
@@ -94,7 +95,7 @@ class Recipe(Record):
             return schema
         return transform_for(schema, self.model_settings, self.train.pooling, self.train.max_history).schema
 
-    def resolved(self, data: Path, schema: Schema) -> Self:
+    def resolved(self, data: Location, schema: Schema) -> Self:
         """With the settings filled in whose defaults follow from the data."""
         train = self.train
         chosen: dict[str, float] = {

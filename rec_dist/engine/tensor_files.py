@@ -3,119 +3,166 @@
 A table is stored as rectangles named `values|accumulators|momenta/FIRST_ROW/FIRST_COLUMN/TABLE`.
 """
 
+import json
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
+import safetensors.torch
 import torch
-from safetensors import safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 
 from rec_dist.core.ranks import Ranks
+from rec_dist.core.records import Record
+from rec_dist.core.storage import Location, write_durably
 from rec_dist.embeddings.base import Embeddings, TableShard
 from rec_dist.engine.network import Network
 
-_FILE_BYTES = 64 << 20  # bounds the memory that saving and loading take
+# These two bound the memory that saving and loading take.
+_FILE_BYTES = 16 << 20
+_FILES_AT_ONCE = 4
+_DENSE, _OPTIMIZER = "dense.safetensors", "optimizer.safetensors"
+_TYPE_NAMES = {
+    torch.float64: "F64", torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16", torch.int64: "I64",
+    torch.int32: "I32", torch.int16: "I16", torch.int8: "I8", torch.uint8: "U8", torch.bool: "BOOL",
+}  # fmt: skip
 
 Optimizers = dict[str, torch.optim.Optimizer]  # by phase
+Tensors = dict[str, Tensor]
+Contents = dict[str, Tensors]  # by file
 
 
 class NotFiniteError(ArithmeticError):
     pass
 
 
-def save_tables(folder: Path, embeddings: Embeddings, ranks: Ranks) -> None:
-    """Write this rank's shards. The first rank writes those that all hold."""
-    pieces: dict[str, Tensor] = {}
-    files = 0
+class DamageError(ValueError):
+    pass
+
+
+class StoredFile(Record):
+    bytes: int
+    crc32: int
+    rectangles: dict[str, tuple[int, int]] = {}  # noqa: RUF012 (pydantic copies it)
+
+
+Files = Mapping[str, StoredFile]
+
+
+def own_contents(network: Network, optimizers: Optimizers) -> Contents:
+    """Views of what this rank is to save. The first rank saves what all hold."""
+    files = enumerate(_table_files(network.embeddings, network.ranks))
+    contents = {f"tables-{network.ranks.rank}-{number}.safetensors": pieces for number, pieces in files}
+    if network.ranks.is_first:
+        contents[_DENSE] = network.task.state_dict()
+        contents[_OPTIMIZER] = {
+            f"{phase}/{key}/{name}": value
+            for phase, optimizer in optimizers.items()
+            for name, parameter in network.parameters().items()
+            for key, value in optimizer.state.get(parameter, {}).items()
+        }
+    return contents
+
+
+def _table_files(embeddings: Embeddings, ranks: Ranks) -> Iterator[Tensors]:
+    """A file has only values or only states, and is for one rank or for all, so that none reads much in vain."""
+    filling: dict[tuple[bool, bool], Tensors] = defaultdict(dict)
     for shard in embeddings.shards():
-        if shard.replicated and not ranks.is_first:
-            continue
-        for part, tensor in _parts(shard):
-            step = max(1, _FILE_BYTES // tensor[0].nbytes)
+        for part, tensor in _parts(shard).items() if ranks.is_first or not shard.replicated else ():
+            kind, step = (part == "values", shard.replicated), max(1, _FILE_BYTES // tensor[0].nbytes)
             for row in range(0, len(tensor), step):
-                if sum(piece.nbytes for piece in pieces.values()) >= _FILE_BYTES:
-                    _save(pieces, folder / f"tables-{ranks.rank}-{files}.safetensors")
-                    pieces, files = {}, files + 1
-                pieces[f"{part}/{shard.first_row + row}/{shard.first_column}/{shard.table}"] = tensor[row : row + step]
-    if pieces:
-        _save(pieces, folder / f"tables-{ranks.rank}-{files}.safetensors")
+                piece = tensor[row : row + step]
+                if filling[kind] and piece.nbytes + sum(held.nbytes for held in filling[kind].values()) > _FILE_BYTES:
+                    yield filling.pop(kind)
+                filling[kind][f"{part}/{shard.first_row + row}/{shard.first_column}/{shard.table}"] = piece
+    yield from filling.values()
 
 
-def load_tables(folder: Path, embeddings: Embeddings, with_states: bool = True) -> None:
-    """Fill this rank's shards from whichever stored rectangles overlap them."""
+def write_contents(folder: Location, contents: Contents) -> dict[str, StoredFile]:
+    folder.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(_FILES_AT_ONCE, "saver") as pool:
+        return dict(zip(contents, pool.map(lambda name: _write(folder / name, contents[name]), contents), strict=True))
+
+
+def _write(path: Location, tensors: Tensors) -> StoredFile:
+    """The library would copy each tensor twice, and hold the GIL meanwhile."""
+    header, chunks, size = {}, [], 0
+    for name, view in sorted(tensors.items(), key=lambda item: -item[1].element_size()):  # so that all are aligned
+        tensor = view.detach().cpu().contiguous()
+        if not tensor.sum(dtype=torch.float32).isfinite():  # as a sum is only if its terms are
+            raise NotFiniteError
+        offsets = size, (size := size + tensor.nbytes)
+        header[name] = {"dtype": _TYPE_NAMES[tensor.dtype], "shape": tuple(tensor.shape), "data_offsets": offsets}
+        chunks.append(tensor.view(-1).view(torch.uint8).numpy().data)
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    chunks.insert(0, memoryview(len(text).to_bytes(8, "little") + text))
+    crc32 = 0
+    for chunk in chunks:
+        crc32 = zlib.crc32(chunk, crc32)
+    write_durably(path, *chunks)
+    shapes = {} if path.name in (_DENSE, _OPTIMIZER) else {name: tuple(piece.shape) for name, piece in tensors.items()}
+    return StoredFile.model_validate({"bytes": sum(map(len, chunks)), "crc32": crc32, "rectangles": shapes})
+
+
+def load_tables(folder: Location, files: Files, embeddings: Embeddings, with_states: bool) -> None:
+    """Fill this rank's shards, reading only the files whose rectangles overlap them."""
     wanted = defaultdict(list)
     for shard in embeddings.shards():
-        for part, tensor in _parts(shard if with_states else replace(shard, states={})):
+        for part, tensor in _parts(shard if with_states else replace(shard, states={})).items():
             wanted[part, shard.table].append((shard, tensor))
     unfilled = sum(tensor.numel() for targets in wanted.values() for _, tensor in targets)
-    for path in folder.glob("tables-*.safetensors"):
-        with safe_open(path, "pt") as file:
-            for name in file.keys():  # noqa: SIM118 (not a dict)
-                part, first_row, first_column, table = name.split("/", 3)
-                rows, columns = file.get_slice(name).get_shape()
-                for shard, tensor in wanted[part, table]:
-                    from_rows, to_rows = _overlap(int(first_row), rows, shard.first_row, tensor.shape[0])
-                    from_columns, to_columns = _overlap(int(first_column), columns, shard.first_column, tensor.shape[1])
-                    if (target := tensor[to_rows, to_columns]).numel():
-                        unfilled -= target.copy_(_read(file, name)[from_rows, from_columns]).numel()
+    for file_name, stored in files.items():
+        copies = []
+        for name, (rows, columns) in stored.rectangles.items():
+            part, first_row, first_column, table = name.split("/", 3)
+            for shard, tensor in wanted[part, table]:
+                from_rows, to_rows = _overlap(int(first_row), rows, shard.first_row, tensor.shape[0])
+                from_columns, to_columns = _overlap(int(first_column), columns, shard.first_column, tensor.shape[1])
+                if (target := tensor[to_rows, to_columns]).numel():
+                    copies.append((target, name, (from_rows, from_columns)))
+        pieces = _read(folder, files, file_name) if copies else {}
+        for target, name, window in copies:
+            if name not in pieces or pieces[name].shape != stored.rectangles[name]:
+                raise DamageError(f"{file_name} lacks {name}")
+            unfilled -= target.copy_(pieces[name][window]).numel()
     if unfilled:
-        raise ValueError("some of the tables are missing")
+        raise DamageError("some of the tables are missing")
 
 
-def save_dense(folder: Path, network: Network, optimizers: Optimizers) -> None:
-    _save(network.task.state_dict(), folder / "dense.safetensors")
-    states = {
-        f"{phase}/{key}/{name}": value
-        for phase, optimizer in optimizers.items()
-        for name, parameter in network.parameters().items()
-        for key, value in optimizer.state.get(parameter, {}).items()
-    }
-    _save(states, folder / "optimizer.safetensors")
-
-
-def load_dense(folder: Path, network: Network, optimizers: Optimizers | None) -> None:
-    network.task.load_state_dict(_load(folder / "dense.safetensors"))
+def load_dense(folder: Location, files: Files, network: Network, optimizers: Optimizers | None) -> None:
+    network.task.load_state_dict(_read(folder, files, _DENSE))
     if optimizers:
         parameters = network.parameters()
-        for stored_name, value in _load(folder / "optimizer.safetensors").items():
+        for optimizer in optimizers.values():
+            optimizer.state.clear()  # of any damaged checkpoint that was tried first
+        for stored_name, value in _read(folder, files, _OPTIMIZER).items():
             phase, key, name = stored_name.split("/")
             optimizers[phase].state[parameters[name]][key] = value.to(parameters[name].device, copy=True)
 
 
-def _parts(shard: TableShard) -> Iterable[tuple[str, Tensor]]:
-    return ({"values": shard.values} | shard.states).items()
+def verified(folder: Location, files: Files, name: str) -> bytes:
+    if name not in files:
+        raise DamageError(f"{name} is not in the index")
+    content = (folder / name).read_bytes()
+    if len(content) != files[name].bytes:
+        raise DamageError(f"{name} has {len(content):,} bytes, not {files[name].bytes:,}")
+    if zlib.crc32(content) != files[name].crc32:
+        raise DamageError(f"{name} fails its checksum")
+    return content
+
+
+def _read(folder: Location, files: Files, name: str) -> Tensors:
+    return safetensors.torch.load(verified(folder, files, name))
+
+
+def _parts(shard: TableShard) -> Tensors:
+    return {"values": shard.values} | shard.states
 
 
 def _overlap(source_start: int, source_length: int, target_start: int, target_length: int) -> tuple[slice, slice]:
     start = max(source_start, target_start)
     stop = max(start, min(source_start + source_length, target_start + target_length))
     return slice(start - source_start, stop - source_start), slice(start - target_start, stop - target_start)
-
-
-def _save(tensors: dict[str, Tensor], path: Path) -> None:
-    # A sum is finite only if its terms are, and takes no memory.
-    if not all(tensor.sum().isfinite() for tensor in tensors.values()):
-        raise NotFiniteError
-    copies = {name: t.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, t in tensors.items()}
-    save_file(copies, path, metadata={name: _checksum(tensor) for name, tensor in copies.items()} or None)
-
-
-def _load(path: Path) -> dict[str, Tensor]:
-    with safe_open(path, "pt") as file:
-        return {name: _read(file, name) for name in file.keys()}  # noqa: SIM118 (not a dict)
-
-
-def _read(file: Any, name: str) -> Tensor:
-    tensor = file.get_tensor(name)
-    if (file.metadata() or {}).get(name) != _checksum(tensor):
-        raise ValueError(f"{name} fails its checksum")
-    return tensor
-
-
-def _checksum(tensor: Tensor) -> str:
-    return f"{zlib.crc32(tensor.numpy().data):08x}"

@@ -1,7 +1,6 @@
 """The one transformation from raw values to ids and numbers, for preparing and scoring alike."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rec_dist.core.schema import MISSING_ID, Field
+from rec_dist.core.storage import Location
 from rec_dist.data.shards import Columns
 from rec_dist.data.vocabularies import load_vocabulary
 from rec_dist.preparation.keys import ABSENT, MISSING_KEY, Codes, KeyIndex, Keys, keys_of
@@ -32,7 +32,7 @@ class Vocabulary:
 class Encoder:
     """Encodes parsed rows with the vocabularies in a DATA or RUN folder."""
 
-    def __init__(self, folder: Path, fields: Sequence[Field]) -> None:
+    def __init__(self, folder: Location, fields: Sequence[Field]) -> None:
         self._fields = fields
         tables = {field.table: field for field in fields if field.has_vocabulary}
         self._vocabularies = {table: Vocabulary(load_vocabulary(folder, field)) for table, field in tables.items()}

@@ -67,8 +67,8 @@ def named_runs(folders: Sequence[Path]) -> dict[str, Run]:
     runs = [Run.open(folder) for folder in folders]
     if len({run.folder for run in runs}) < len(runs) or not runs:
         raise UserError("name each run once")
-    common = os.path.commonpath([run.folder.parent for run in runs])
-    return {str(run.folder.relative_to(common)): run for run in runs}
+    shared = len(Path(os.path.commonpath([Path("/", *run.folder.parent.parts) for run in runs])).parts)
+    return {"/".join(Path("/", *run.folder.parts).parts[shared:]): run for run in runs}
 
 
 def by_rows(runs: dict[str, Run], split: str | None) -> list[dict[str, Run]]:

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rec_dist.core.schema import Schema
+from rec_dist.core.storage import Location
 from rec_dist.data.entries import runs
 from rec_dist.data.graphs import Graph
 from rec_dist.data.histories import Ints
@@ -38,7 +38,7 @@ class AttentionPath:
 
 
 class Explainer:
-    def __init__(self, folder: Path, schema: Schema, graph: Graph, weights: NDArray[np.float32]) -> None:
+    def __init__(self, folder: Location, schema: Schema, graph: Graph, weights: NDArray[np.float32]) -> None:
         assert schema.graph
         assert schema.sequences
         self._graph, self._weights, names = graph, weights, partial(load_vocabulary, folder)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import cast
 
 import numpy as np
@@ -14,6 +13,7 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Progress, Report
 from rec_dist.core.ranks import Ranks
 from rec_dist.core.schema import MISSING_ID, WEIGHT, Field
+from rec_dist.core.storage import Location
 from rec_dist.data.entries import as_lists
 from rec_dist.data.histories import Histories
 from rec_dist.data.vocabularies import load_vocabulary
@@ -45,7 +45,7 @@ class Query:
     unknown: list[str]
 
 
-def read_users(path: Path) -> list[str]:
+def read_users(path: Location) -> list[str]:
     try:
         return [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
     except UnicodeDecodeError:
@@ -59,7 +59,7 @@ def query_of_history(run: Run, history: Sequence[str]) -> Query:
     return Query(None, ids[ids > 0], [item for item, known in zip(history, ids, strict=True) if not known])
 
 
-def queries_of_users(run: Run, data: Path, users: Sequence[str]) -> list[Query]:
+def queries_of_users(run: Run, data: Location, users: Sequence[str]) -> list[Query]:
     """With all that the data holds of each user, held-out items included."""
     assert run.schema.sequences
     ids, histories = known_ids(data, run.schema.sequences.user, users), Histories.load(data, run.schema)
@@ -94,7 +94,7 @@ def recommend(
     return results
 
 
-def known_ids(folder: Path, field: Field, raw: Sequence[str]) -> NDArray[np.int32]:
+def known_ids(folder: Location, field: Field, raw: Sequence[str]) -> NDArray[np.int32]:
     """0 for the others."""
     try:
         tokens = as_tokens(pa.array(raw, pa.string()))

@@ -9,6 +9,7 @@ import torch
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Progress, Report
 from rec_dist.core.ranks import Ranks
+from rec_dist.core.storage import Location
 from rec_dist.data.shards import Columns
 from rec_dist.engine.checkpoints import load_checkpoint
 from rec_dist.engine.job import Job
@@ -22,7 +23,7 @@ from rec_dist.preparation.parsing import Parser
 from rec_dist.serving.score_files import score_writer
 
 
-def scoring_job(run: Run, data: Path, workers: int | None, device: str, **changes: Any) -> Job:
+def scoring_job(run: Run, data: Location, workers: int | None, device: str, **changes: Any) -> Job:
     """A job for the machine at hand, whichever one the run was trained on."""
     given = {name: value for name, value in changes.items() if value is not None}
     recipe = Recipe.parse(run.file.recipe.model, run.file.recipe.portable_values | {"device": device} | given)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from rec_dist.core.errors import UserError
 from rec_dist.core.schema import MISSING_ID, Field, Schema
 from rec_dist.core.settings import refuse_unknown
+from rec_dist.core.storage import Location
 from rec_dist.data.vocabularies import load_vocabulary
 
 MISSING, OTHERS = "(missing)", "(rare or unseen)"
@@ -51,7 +51,7 @@ def usual_columns(schema: Schema) -> list[str]:
     return [] if schema.for_retrieval else few[:_USUAL_COLUMNS]
 
 
-def id_names(folder: Path, field: Field, ids: Sequence[int]) -> dict[int, str]:
+def id_names(folder: Location, field: Field, ids: Sequence[int]) -> dict[int, str]:
     """What each of a field's ids stands for. Ranges of numbers come in rising order, and all else as given."""
     if field.transform == "quantile":
         edges = [-math.inf, *field.edges, math.inf]

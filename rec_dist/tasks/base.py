@@ -2,7 +2,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Annotated, Generic, NamedTuple, Protocol, TypeVar
 
 from pydantic import Field, NonNegativeFloat
@@ -12,6 +11,7 @@ from rec_dist.core.batch import Ids, Rows
 from rec_dist.core.ranks import Ranks
 from rec_dist.core.schema import Schema
 from rec_dist.core.settings import Settings
+from rec_dist.core.storage import Location
 from rec_dist.data.entries import Pooling
 from rec_dist.data.histories import Histories
 from rec_dist.data.shards import Columns
@@ -34,7 +34,7 @@ class TaskSettings(Settings):
 class Problem:
     """What a task is made from."""
 
-    folder: Path  # DATA or, for raw rows, RUN
+    folder: Location  # DATA or, for raw rows, RUN
     schema: Schema
     model_type: type[Model]
     model_settings: ModelSettings

@@ -1,0 +1,157 @@
+"""Taking hold of a RUN folder for a job. Wherever a job is killed, the next one can sort out what it left."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from rec_dist.core.findings import Audit
+from rec_dist.core.outputs import check_replaceable
+from rec_dist.core.progress import Report, silent
+from rec_dist.core.schema import Schema
+from rec_dist.core.stopping import STOP, Stopped, stop_on_sigterm
+from rec_dist.core.storage import Location, move, remove, remove_if_empty
+from rec_dist.data.histories import ITEMS_FILE
+from rec_dist.data.vocabularies import VOCABULARY_FILES, copy_vocabularies
+from rec_dist.engine.baselines import BASELINE
+from rec_dist.engine.checkpoints import CHECKPOINTS, saved_steps
+from rec_dist.engine.checks import refuse_idle
+from rec_dist.engine.claims import CLAIMS, Claim, claimed
+from rec_dist.engine.job import Job
+from rec_dist.engine.logs import LOG_FILES
+from rec_dist.engine.runs import Run, RunFile
+from rec_dist.transforms.leaves import Forest
+
+_EARLIER = ".earlier"  # the run that --overwrite replaces, until the new one has a checkpoint
+_MARKER = RunFile.file_name
+_TRAINING_FILES = [*LOG_FILES, f"{CHECKPOINTS}/*/*", ".*.partial-*"]
+_OWN_FILES = [
+    *(Schema.file_name, Audit.file_name, Forest.file_name, ITEMS_FILE, VOCABULARY_FILES),
+    *(f"{folder}{pattern}" for pattern in _TRAINING_FILES for folder in ("", f"{BASELINE}/")),
+]
+
+
+def check_new_run(folder: Location, job: Job, overwrite: bool) -> None:
+    """A run that never reached a checkpoint is no loss, and needs no `overwrite`."""
+    refuse_idle(job.recipe, job.schema)
+    valuable = any(saved_steps(part) for part in (folder, folder / BASELINE, folder / _EARLIER))
+    check_replaceable(folder, overwrite or not valuable, _MARKER, _OWN_FILES, (f"{CLAIMS}/", f"{_EARLIER}/"))
+
+
+@contextmanager
+def new_run(folder: Location, job: Job, overwrite: bool, report: Report) -> Iterator[Job]:
+    """Make RUN, and yield the job ready to start. If it fails before its first checkpoint, leave all as it was."""
+    check_new_run(folder, job, overwrite)
+    existed = folder.exists()
+    try:
+        with claimed(folder, report) as claim:
+            check_new_run(folder, job, overwrite)
+            job = replace(job.fitted(report), claim=claim)
+            claim.check()
+            _settle(folder)
+            _set_aside(folder)
+            with _settling(claim):
+                _fill(folder, job)
+                with _stoppable(folder):
+                    yield job
+    finally:
+        if not existed:
+            remove_if_empty(folder)
+
+
+@contextmanager
+def resumed_run(run: Run, job: Job, report: Report = silent) -> Iterator[Job]:
+    with claimed(run.folder, report) as claim:
+        if not (run.folder / _EARLIER / _MARKER).is_file():
+            _put_back(run.folder)
+        run = Run.open(run.folder)  # another job may have replaced it meanwhile
+        run.check_resumable(job)
+        RunFile.of(job, run.folder, run.file).save(run.folder)
+        with _stoppable(run.folder):
+            yield replace(run.with_forest(job), claim=claim)
+        claim.check()
+        _drop_earlier(run.folder)
+
+
+def _fill(folder: Location, job: Job) -> None:
+    job.schema.save(folder)
+    copy_vocabularies(job.data, folder, job.schema.fields)
+    if job.schema.sequences:
+        (folder / ITEMS_FILE).write_bytes((job.data / ITEMS_FILE).read_bytes())
+    if (job.data / Audit.file_name).is_file():
+        Audit.load(job.data).save(folder)
+    if job.forest:
+        job.forest.save(folder)
+    RunFile.of(job, folder).save(folder)
+
+
+@contextmanager
+def _stoppable(folder: Location) -> Iterator[None]:
+    try:
+        with stop_on_sigterm():
+            yield
+        if STOP.is_set():
+            raise Stopped(f"stopped on request, just as {folder} was finished: anything else goes on with --resume")
+    finally:
+        STOP.clear()
+
+
+@contextmanager
+def _settling(claim: Claim) -> Iterator[None]:
+    """A job that was stopped in its baseline has no checkpoint of its own yet, but is to be resumed."""
+    folder, paused = claim.run, False
+    try:
+        yield
+    except Stopped:
+        paused = True
+        raise
+    finally:
+        with suppress(OSError):  # the next job will, then
+            if claim.holds and saved_steps(folder):
+                _drop_earlier(folder)
+            elif claim.holds and not paused:
+                _clear(folder)
+                _put_back(folder)
+
+
+def _settle(folder: Location) -> None:
+    """Leave one run of the two that a killed job may have left, or none if it had nothing of worth."""
+    if not (folder / _EARLIER / _MARKER).is_file():
+        _put_back(folder)
+    elif saved_steps(folder):
+        _drop_earlier(folder)
+    else:
+        _clear(folder)
+        _put_back(folder)
+    if not (folder / _MARKER).is_file():
+        _clear(folder)
+
+
+# The earlier run's marker is the last to be set aside, the first to be put back, and the last to be dropped. So while
+# it lies in `_EARLIER`, what is outside belongs to the new run; otherwise all belongs to the earlier one.
+
+
+def _set_aside(folder: Location) -> None:
+    for entry in _entries(folder):
+        move(entry, folder / _EARLIER / entry.name)
+
+
+def _put_back(folder: Location) -> None:
+    for entry in reversed(_entries(folder / _EARLIER)):
+        move(entry, folder / entry.name)
+    remove(folder / _EARLIER)
+
+
+def _drop_earlier(folder: Location) -> None:
+    for entry in (*_entries(folder / _EARLIER), folder / _EARLIER):
+        remove(entry)
+
+
+def _clear(folder: Location) -> None:
+    for entry in reversed(_entries(folder)):
+        remove(entry)
+
+
+def _entries(folder: Location) -> list[Location]:
+    """A run's own, with its marker last."""
+    entries = (entry for entry in folder.glob("*") if entry.name not in (CLAIMS, _EARLIER))
+    return sorted(entries, key=lambda entry: (entry.name == _MARKER, entry.name))
