@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 from rec_dist.core.errors import UserError
 from rec_dist.core.storage import Location
 from rec_dist.preparation.blocks import Cells, LineBlock, check_column_count
-from rec_dist.preparation.text import MAX_LINE_BYTES, TextBlock, read_text
+from rec_dist.preparation.spans import WHOLE, Span
+from rec_dist.preparation.text import MAX_LINE_BYTES, TextBlock, first_lines, read_text
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
 _QUOTE, _LF, _CR = b'"\n\r'
@@ -38,12 +39,17 @@ def names_from_header(cells: list[str], place: str) -> tuple[Sequence[str], bool
     return cells, True
 
 
-def read_delimited(path: Location, naming: Naming, skip_empty_rows: bool = False) -> Iterator["DelimitedBlock"]:
+def read_delimited(
+    path: Location, naming: Naming, skip_empty_rows: bool = False, span: Span = WHOLE
+) -> Iterator["DelimitedBlock"]:
     """The file's first row tells its delimiter and columns."""
-    sources = read_text(path)
+    sources = read_text(path, span=span)
     if (first := next(sources, None)) is None:
         return
-    layout, first = _read_first_row(first, naming)
+    if span.start:
+        layout, _ = _read_first_row(next(first_lines(path)), naming)
+    else:
+        layout, first = _read_first_row(first, naming)
     empty_row = layout.delimiter.encode() * (len(layout.names) - 1)  # as spreadsheets save it
     for source in _in_whole_rows(chain([first], sources), layout):
         if skip_empty_rows and empty_row in source.text:
@@ -125,7 +131,7 @@ class DelimitedBlock(LineBlock):
             return self._parse(names, ())
         except pa.ArrowInvalid as error:
             self._check_each_row()  # Arrow names no line for most faults
-            raise UserError(f"{self.path}, line {self.source.first_line} or later: {error}") from None
+            raise UserError(f"{self.source.numbering.place(self.source.first_line)} or later: {error}") from None
 
     def _parse(self, names: Collection[str], numeric: Collection[str]) -> Cells:
         types = {name: pa.float64() if name in numeric else pa.string() for name in names}
@@ -154,12 +160,12 @@ def _rows(source: TextBlock, delimiter: str, strict: bool = True) -> Iterator[tu
     lines = (line.decode(errors="strict" if strict else "replace") for line in source.text.splitlines(keepends=True))
     reader = csv.reader(lines, delimiter=delimiter, strict=strict)
     while True:
-        place = f"{source.path}, line {source.first_line + reader.line_num}"
+        place = source.numbering.place(source.first_line + reader.line_num)
         try:
             cells = next(reader, None)
         except UnicodeDecodeError as error:
             column = error.object[: error.start].count(delimiter.encode()) + 1
-            place = f"{source.path}, line {source.first_line + reader.line_num}, column {column}"
+            place = f"{source.numbering.place(source.first_line + reader.line_num)}, column {column}"
             raise UserError(f"{place}: {_NOT_TEXT}") from None
         except csv.Error as error:
             raise UserError(f"{place}: {_OPEN_QUOTE} ({error})") from None

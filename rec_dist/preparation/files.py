@@ -51,10 +51,10 @@ class RawFiles:
             if not any(path in filled for path in paths):
                 raise _no_rows(name, paths)
 
-    def refuse_pipes(self) -> None:
+    def refuse_pipes(self, reason: str = "and this format is read twice: save it first") -> None:
         for path in self.paths:
             if isinstance(path, Path) and not path.is_file():
-                raise UserError(f"{path} is not a regular file, and this format is read twice: save it first")
+                raise UserError(f"{path} is not a regular file, {reason}")
 
 
 def absolute(path: Location) -> Location:

@@ -15,6 +15,7 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.storage import Location
 from rec_dist.preparation.blocks import Cells, LineBlock, check_column_count
 from rec_dist.preparation.cells import as_json, as_written, is_list
+from rec_dist.preparation.spans import WHOLE, Span
 from rec_dist.preparation.text import MAX_LINE_BYTES, TextBlock, read_text
 
 _HEAD_ROWS = 50
@@ -25,8 +26,8 @@ _TEXTUAL = json.JSONDecoder(
 )
 
 
-def read_json_lines(path: Location, columns: int) -> Iterator["JsonBlock"]:
-    return map(JsonBlock, read_text(path, columns))
+def read_json_lines(path: Location, columns: int, span: Span = WHOLE) -> Iterator["JsonBlock"]:
+    return map(JsonBlock, read_text(path, columns, span))
 
 
 class JsonBlock(LineBlock):
@@ -79,7 +80,9 @@ class JsonBlock(LineBlock):
                 if not isinstance(records[-1], dict):
                     raise ValueError("another kind of value")
             except (ValueError, RecursionError) as error:
-                place = f"{self.path}, line {number}" + (f", column {error.colno}" if hasattr(error, "colno") else "")
+                place = self.source.numbering.place(number) + (
+                    f", column {error.colno}" if hasattr(error, "colno") else ""
+                )
                 reason = getattr(error, "msg", error)
                 raise UserError(f"{place}: expected one JSON object on each line, in UTF-8 ({reason})") from None
         return records
@@ -93,7 +96,7 @@ class JsonBlock(LineBlock):
         try:
             return {name.encode().decode(): _column([record.get(name) for record in records]) for name in names}
         except UnicodeEncodeError as error:  # JSON can spell half a character, in a key or a value
-            raise UserError(f"{self.path}, line {self.source.first_line} or later: {error}") from None
+            raise UserError(f"{self.source.numbering.place(self.source.first_line)} or later: {error}") from None
 
 
 def _type_of(values: list[Any], numeric: bool) -> pa.DataType:

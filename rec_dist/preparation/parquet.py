@@ -15,6 +15,7 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.s3 import S3Path
 from rec_dist.core.storage import Location, open_input
 from rec_dist.preparation.blocks import Block, Cells, NameIndex, check_column_count
+from rec_dist.preparation.spans import WHOLE, Span
 
 BLOCK_BYTES = 16 << 20
 _NPY, _NPZ = b"\x93NUMPY", b"PK\x03\x04"
@@ -25,8 +26,8 @@ class _BadArrayError(UserError):
     pass
 
 
-def read_parquet(path: Location, wanted: Collection[str] | None) -> Iterator["ParquetBlock"]:
-    """Blocks of the `wanted` columns, or of all."""
+def read_parquet(path: Location, wanted: Collection[str] | None, span: Span = WHOLE) -> Iterator["ParquetBlock"]:
+    """Blocks of the `wanted` columns, or of all. A `span` has the row groups whose middles are as far into the rows."""
     first_row, buffer = 0, 1 << (20 if isinstance(path, S3Path) else 16)  # for each column; there, a read is a request
     try:
         with open_input(path) as source:
@@ -37,7 +38,11 @@ def read_parquet(path: Location, wanted: Collection[str] | None) -> Iterator["Pa
                 return
             index = NameIndex(names)
             columns = list(dict.fromkeys(found for name in wanted or names for found in index.matching(name)))
-            for batch in file.iter_batches(_block_rows(file.metadata), columns=columns or names[:1]):
+            ends = np.cumsum([0, *(file.metadata.row_group(n).num_rows for n in range(file.num_row_groups))])
+            middles = (ends[:-1] + ends[1:]) / 2 / (total + 1) * source.size()
+            groups = range(*np.searchsorted(middles, span))
+            first_row = int(ends[groups.start])
+            for batch in file.iter_batches(_block_rows(file.metadata), list(groups), columns or names[:1]):
                 yield ParquetBlock(path, names, batch, first_row, source.size() * batch.num_rows // total)
                 first_row += batch.num_rows
     except (OSError, ValueError, pa.ArrowException) as error:

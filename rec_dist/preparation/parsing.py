@@ -23,7 +23,9 @@ from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.json_lines import read_json_lines
 from rec_dist.preparation.keys import keys_of
 from rec_dist.preparation.parquet import read_parquet
+from rec_dist.preparation.spans import WHOLE, Span
 from rec_dist.preparation.sparse import read_sparse
+from rec_dist.preparation.text import is_gzipped
 
 _SPARSE_FORMATS = ("libffm", "libsvm")
 _DECIMAL_MARKS = {"point": ".", "comma": ","}
@@ -53,18 +55,32 @@ def group_keys(tokens: pa.Array) -> NDArray[np.int64]:
     return (keys_of(tokens) >> np.uint64(1)).view(np.int64)
 
 
-def _read_file(path: Location, source: Source, wanted: Collection[str] | None, labelled: bool) -> Iterator[Block]:
+def _read_file(
+    path: Location, source: Source, wanted: Collection[str] | None, labelled: bool, span: Span = WHOLE
+) -> Iterator[Block]:
+    if span != WHOLE and is_gzipped(path):  # it can only be unpacked from its start
+        return _starting_in(span, _read_file(path, source, wanted, labelled))
     if source.format in _SPARSE_FORMATS:
-        return read_sparse(path, source.format == "libffm", len(wanted or ()))
+        return read_sparse(path, source.format == "libffm", len(wanted or ()), span)
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in (".parquet", ".parq", ".pq"):
-        return read_parquet(path, wanted)
+        return read_parquet(path, wanted, span)
     if suffix in (".jsonl", ".ndjson", ".json"):
-        return read_json_lines(path, len(wanted or ()))
+        return read_json_lines(path, len(wanted or ()), span)
     if source.format == "criteo":
-        return read_delimited(path, partial(criteo_names, labelled=labelled))
+        return read_delimited(path, partial(criteo_names, labelled=labelled), span=span)
     # Among rows to score, an empty one is a row with all values missing, and must get its score.
-    return read_delimited(path, names_from_header, skip_empty_rows=labelled)
+    return read_delimited(path, names_from_header, skip_empty_rows=labelled, span=span)
+
+
+def _starting_in(span: Span, blocks: Iterator[Block]) -> Iterator[Block]:
+    position = 0
+    for block in blocks:
+        if position >= span.stop:
+            return
+        if position >= span.start:
+            yield block
+        position += block.stored_bytes
 
 
 @dataclass(frozen=True)
@@ -91,17 +107,21 @@ class Parser:
         self._time = source.time if timed else None
         others = [*([source.label, source.weight, source.group] if labelled else []), self._time, *id_columns]
         columns = [field.raw_column for field in fields] + [field.values_column for field in fields if field.valued]
-        self._wanted = list(dict.fromkeys([*filter(None, others), *columns]))
+        self.wanted = list(dict.fromkeys([*filter(None, others), *columns]))
         self._numeric = [field.raw_column for field in fields if field.kind != "category"]
         self._widths = {field.raw_column: field.part + 1 for field in fields if isinstance(field.part, int)}
         self._negative_labels: dict[Location, int] = {}
 
     def blocks(self, files: RawFiles, kept: Sequence[str] = ()) -> Iterator[Block]:
-        return read_blocks(files, self._source, [*self._wanted, *kept], self._labelled)
+        return read_blocks(files, self._source, [*self.wanted, *kept], self._labelled)
+
+    def blocks_in(self, path: Location, span: Span, kept: Sequence[str] = ()) -> Iterator[Block]:
+        """The caller must check that the files have rows, and that some row has each column."""
+        return _read_file(path, self._source, [*self.wanted, *kept], self._labelled, span)
 
     def parse(self, block: Block) -> Rows:
         marks = decimal_marks(self._source, block)
-        raw = block.read(self._wanted, self._numeric if marks == "." else ())
+        raw = block.read(self.wanted, self._numeric if marks == "." else ())
         convert = cache(partial(block.convert, raw))  # several fields may be parts of one column
         targets, features = {}, {}
         if self._labelled:

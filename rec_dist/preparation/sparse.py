@@ -17,6 +17,7 @@ from rec_dist.core.storage import Location
 from rec_dist.data.entries import as_lists
 from rec_dist.preparation.blocks import MAX_COLUMNS, Cells, LineBlock
 from rec_dist.preparation.cells import as_numbers
+from rec_dist.preparation.spans import WHOLE, Span
 from rec_dist.preparation.text import TextBlock, read_text
 
 LIBSVM_COLUMN = "features"
@@ -30,8 +31,8 @@ def libffm_column(field: int) -> str:
     return f"field_{field}"
 
 
-def read_sparse(path: Location, with_fields: bool, columns: int = 0) -> Iterator["SparseBlock"]:
-    for source in read_text(path, columns):
+def read_sparse(path: Location, with_fields: bool, columns: int = 0, span: Span = WHOLE) -> Iterator["SparseBlock"]:
+    for source in read_text(path, columns, span):
         if b"#" in source.text or b"q" in source.text:  # comments and query ids say nothing about a click
             source = replace(source, text=re.sub(rb"(?m)(?:^[ \t]+)?#[^\r\n]*|(?<=[ \t])qid:\d+", b"", source.text))
         if not source.is_blank:
@@ -83,8 +84,8 @@ class SparseBlock(LineBlock):
             before = self.source.text[: fault + 1].splitlines()
             word = self.source.text[fault : fault + 40].split()[0].decode(errors="replace")
             form = f"field:feature:value, with a field below {MAX_COLUMNS:,}" if self._with_fields else "feature:value"
-            place = f"{self.path}, line {self.source.first_line + len(before) - 1}, column {len(before[-1].split())}"
-            raise UserError(f"{place}: expected {form}, found {word!r}")
+            place = self.source.numbering.place(self.source.first_line + len(before) - 1)
+            raise UserError(f"{place}, column {len(before[-1].split())}: expected {form}, found {word!r}")
         return _Scan(_cut(text, label_cuts).take(np.arange(0, len(label_cuts) - 1, 2)), _cut(text, cuts), rows, fields)
 
 
