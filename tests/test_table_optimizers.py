@@ -5,18 +5,13 @@ import sys
 from functools import partial
 
 import numpy as np
-import psutil
 import pytest
 import torch
 from rank_pool import PLACEMENTS, make_job
 from samples import LISTS, initial_weights, write_data
 
-import rec_dist
 from rec_dist.core.batch import Ids, Rows
-from rec_dist.core.ranks import Ranks
 from rec_dist.embeddings import cpu_kernels, torch_kernels
-from rec_dist.embeddings.base import Tables
-from rec_dist.embeddings.placement import Placement
 from rec_dist.embeddings.rules import TableOptimizer
 from rec_dist.engine.network import Network
 
@@ -47,12 +42,12 @@ class Plain:
                 g = g / np.sqrt(sums[row])
             self.values[row] -= rate * g
 
-    def check(self, values, states, first_column=0):
-        columns = slice(first_column, first_column + values.shape[1])
-        np.testing.assert_allclose(values, self.values[:, columns], atol=2e-6)
+    def check(self, values, states, first_row=0, first_column=0):
+        cells = np.s_[first_row : first_row + len(values), first_column : first_column + values.shape[1]]
+        np.testing.assert_allclose(values, self.values[cells], atol=2e-6)
         assert states.keys() == self.states.keys()
         for name, state in states.items():
-            np.testing.assert_allclose(state, self.states[name][:, columns], rtol=2e-5, atol=1e-7)
+            np.testing.assert_allclose(state, self.states[name][cells], rtol=2e-5, atol=1e-7)
 
 
 @pytest.mark.parametrize("kernels", [cpu_kernels, torch_kernels], ids=["numba", "torch"])
@@ -118,7 +113,13 @@ def apply_given_gradients(job, ranks, report):
         single, listed = gradients[:singles].transpose(0, 1), gradients[singles:].flatten(0, 1)
         lookup.update(Rows(single[..., :-1], single[..., -1], listed[..., :-1], listed[..., -1]))
     return [
-        (s.table, s.values.numpy().copy(), {name: t.numpy().copy() for name, t in s.states.items()}, s.first_column)
+        (
+            s.table,
+            s.values.numpy().copy(),
+            {n: t.numpy().copy() for n, t in s.states.items()},
+            s.first_row,
+            s.first_column,
+        )
         for s in embeddings.shards()
     ]
 
@@ -127,6 +128,7 @@ CASES = [
     (rule, dim, placement) for rule, dim in [("adagrad", 11), ("adagrad", 16), ("sgd", 6)] for placement in PLACEMENTS
 ]
 CASES += [("rowwise_adagrad", 16, placement) for placement in ("local", "planner", "table_wise", "data_parallel")]
+CASES += [(rule, 6, "row_wise") for rule in RULES[:3]] + [("adagrad", 1030, "row_wise")]
 CASES += [("adam", 6, "local"), ("adagrad", 1030, "mixed")]
 
 
@@ -140,24 +142,15 @@ def test_back_ends(pool, tmp_path, rule, dim, placement, workers):
         for table, *own in zip(tables.values(), ids, gradients, strict=True):
             table.step(*own, rate)
 
-    job = make_job(data, "fm", workers, dim=dim, table_optimizer=rule, **PLACEMENTS[placement])
+    job = make_job(
+        data, "fm", workers, dim=dim, table_optimizer=rule, **PLACEMENTS.get(placement, {"sharding": placement})
+    )
     shards = [shard for held in pool.run(workers, partial(apply_given_gradients, job)) for shard in held]
     for name, *shard in shards:
         tables[name].check(*shard)
-    seen = {(name, first + column) for name, values, _, first in shards for column in range(values.shape[1])}
-    assert len(seen) == len(tables) * (dim + 1)
-    if dim == 11 and placement not in ("planner", "mixed"):
+    seen = {name: np.zeros(table.values.shape, bool) for name, table in tables.items()}
+    for name, values, _, row, column in shards:
+        seen[name][row : row + len(values), column : column + values.shape[1]] = True
+    assert all(cells.all() for cells in seen.values())
+    if dim == 11 and placement not in ("planner", "mixed", "row_wise"):
         assert len(shards) == len(tables) * (1 if placement == "table_wise" else workers)
-
-
-def test_the_plan_leaves_room_for_adagrad():
-    from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
-
-    from rec_dist.embeddings.planning import plan_tables
-
-    tables = Tables({"huge": int(0.7 * psutil.virtual_memory().total / (4 * 128))}, {}, 127, 0.01)
-    sharders = {"single": EmbeddingBagCollectionSharder()}
-    plan = partial(plan_tables, tables, Placement("table_wise", {}, ()), sharders, 64, Ranks())
-    assert len(plan(copies=1).shardings["single"]) == 1
-    with pytest.raises(rec_dist.UserError, match="do not fit"):
-        plan(copies=2)

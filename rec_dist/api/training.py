@@ -85,6 +85,7 @@ def bench(
     from rec_dist.engine import bench as timing
     from rec_dist.engine.checks import refuse_idle
     from rec_dist.engine.job import Job
+    from rec_dist.engine.room import check_room
     from rec_dist.engine.settings import Recipe
     from rec_dist.launchers import launch
     from rec_dist.models.behaviour import BehaviourSettings
@@ -109,6 +110,7 @@ def bench(
         job = Job.resolve(folder, Schema.load(folder), recipe, workers)
         check_shards(folder, job.schema, ["train"])
         refuse_idle(recipe, job.schema)
+        check_room(job)
         job = job.fitted(report)
         report(Message(f"timing {job}"))
         return launch(partial(timing.bench, job, seconds), job, report)

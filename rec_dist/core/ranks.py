@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ import torch
 import torch.distributed as dist
 from numpy.typing import NDArray
 from torch import Tensor
+
+_DIRECT_RANKS, _DIRECT_BYTES = 4, 1 << 20
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,27 @@ class Ranks:
 
     def start_sum(self, tensor: Tensor) -> Callable[[], object]:
         """Begin summing in place, and return the function that waits for it."""
-        work = dist.all_reduce(tensor, async_op=True) if self.size > 1 else None
-        return work.wait if work else lambda: None
+        if self.size == 1 or not tensor.numel():
+            return lambda: None
+        if tensor.is_cpu and self.size <= _DIRECT_RANKS and tensor.nbytes * (self.size - 1) <= _DIRECT_BYTES:
+            return self._start_direct_sum(tensor.detach())
+        return dist.all_reduce(tensor, async_op=True).wait
+
+    def _start_direct_sum(self, tensor: Tensor) -> Callable[[], object]:
+        """Each rank sends to every other. That takes one round, where gloo's ring takes several and a thread."""
+        parts = [
+            tensor.contiguous() if rank == self.rank else tensor.new_empty(tensor.shape) for rank in range(self.size)
+        ]
+        others = [rank for rank in range(self.size) if rank != self.rank]
+        transfers: list[Any] = [dist.irecv(parts[rank], rank) for rank in others]
+        transfers += [dist.isend(parts[self.rank], rank) for rank in others]
+
+        def finish() -> None:
+            for transfer in transfers:
+                transfer.wait()
+            tensor.copy_(reduce(torch.add, parts))  # in one order, so that all ranks get the same bits
+
+        return finish
 
     def differentiable_sum(self, tensor: Tensor) -> Tensor:
         """The sum over ranks, where each rank's loss depends on it and the losses are summed too."""

@@ -62,6 +62,17 @@ def update(
     )
 
 
+def accumulate(totals: Tensor, offsets: Tensor, ids: Tensor, vectors: Tensor, weights: Tensor) -> None:
+    use_torch_threads()
+    arrays = (tensor.contiguous().numpy() for tensor in (offsets, ids, vectors, weights))
+    _accumulate_kernel(totals.shape[1] - 1)(totals.detach().numpy(), *arrays)
+
+
+def distinct(ids: Tensor) -> tuple[Tensor, Tensor]:
+    found, places = _deduplicate(ids.contiguous().numpy())
+    return torch.from_numpy(found), torch.from_numpy(places)
+
+
 @numba.njit(cache=True, nogil=True)
 def _scatter(totals: Floats, ids: Ids, gradients: Floats) -> None:
     for n in range(len(ids)):
@@ -107,6 +118,21 @@ def _gather_kernel(dim: int) -> Callable[..., None]:
                     start = (offsets[group] + ids[group, np.uint64(sample)]) * (dim + 1)
                     store(vectors, (sample * groups + group) * dim, load(values, start, zeros(dim)))
                     store(weights, sample * groups + group, load(values, start + dim, zeros(1)))
+
+    return compile_kernel(kernel)
+
+
+@cache
+def _accumulate_kernel(dim: int) -> Callable[..., None]:
+    def kernel(totals: Floats, offsets: Offsets, ids: Ids, vector_grads: Floats, weight_grads: Floats) -> None:
+        groups, count = ids.shape
+        for group in numba.prange(groups):
+            vector, weight = zeros(dim), zeros(1)
+            for sample in range(count):
+                at, place = (offsets[group] + ids[group, np.uint64(sample)]) * (dim + 1), sample * groups + group
+                prefetch(vector_grads, (place + _AHEAD * groups) * dim)
+                store(totals, at, load(totals, at, vector) + load(vector_grads, place * dim, vector))
+                store(totals, at + dim, load(totals, at + dim, weight) + load(weight_grads, place, weight))
 
     return compile_kernel(kernel)
 

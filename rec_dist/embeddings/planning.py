@@ -1,115 +1,167 @@
-"""Tables as TorchRec sees them, and its planner's choice of where they go."""
+"""Asking TorchRec's planner where the tables go. It needs neither GPUs nor a process group."""
 
-import os
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import torch
 from torch import nn
-from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, EmbeddingCollection, EmbeddingConfig
-from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
+from torchrec.distributed.embedding import EmbeddingCollectionSharder
+from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
+from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints
+from torchrec.distributed.planner.constants import MIN_CW_DIM
+from torchrec.distributed.planner.enumerators import EmbeddingEnumerator
+from torchrec.distributed.planner.proposers import GreedyProposer, UniformProposer
 from torchrec.distributed.planner.storage_reservations import FixedPercentageStorageReservation
-from torchrec.distributed.planner.types import KernelConfig, PlannerError, TopologyFactory, TrainerConfig
-from torchrec.distributed.types import ParameterSharding
+from torchrec.distributed.planner.types import KernelConfig, PlannerError, Storage, TopologyFactory, TrainerConfig
 
-from rec_dist.core.errors import UserError
-from rec_dist.core.ranks import Ranks
 from rec_dist.embeddings.base import Tables
+from rec_dist.embeddings.collection import CACHING_KERNEL, meta_collection, without_notices
+from rec_dist.embeddings.memory import Memory, NoRoomError, size_text
 from rec_dist.embeddings.placement import MAX_WIDTH, Placement
+from rec_dist.embeddings.plan import Piece, Plan, Slab
+from rec_dist.embeddings.rules import TableOptimizer
 
-_GPU_SHARE_FOR_DENSE_LAYERS = 0.15
 _WIDTH_STEP = 4  # FBGEMM wants each shard's width to be a multiple of this
+_IDS_IN_A_LIST = 10.0  # a guess, which only sways the balance of work
 
 
-class Slab(NamedTuple):
-    """One of TorchRec's tables: all of one of ours or, if that is too wide for FBGEMM, some of its columns."""
+class _Freedom(NamedTuple):
+    """What the planner may resort to."""
 
-    table: str
-    rows: int
-    first_column: int
-
-
-@dataclass(frozen=True)
-class Plan:
-    """Both mappings are by kind of table, and then by TorchRec's name for the slab."""
-
-    slabs: dict[str, dict[str, Slab]]
-    shardings: dict[str, dict[str, ParameterSharding]]
-    slab_width: int
-    slabs_per_table: int
+    row_wise: bool  # for any table, and not only for those that fit no one rank
+    kernels: tuple[str, ...]
 
 
-def plan_tables(
-    tables: Tables, placement: Placement, sharders: dict[str, Any], batch_size: int, ranks: Ranks, copies: int
-) -> Plan:
-    """Plan for `batch_size` rows per rank, and `copies` of each table's size counting the optimizer's state.
-
-    The planner is deterministic, so all ranks agree without talking.
-    """
-    column_shards = ranks.size if any(placement.of(name) == "column_wise" for name in tables.sizes) else 1
+def plan_tables(tables: Tables, optimizer: TableOptimizer, placement: Placement) -> Plan:
+    """The same arguments give the same plan, so all ranks agree without talking."""
+    by_columns = any(placement.settings.sharding_of(table) == "column_wise" for table in tables.sizes)
     width = -(-tables.width // -(-tables.width // MAX_WIDTH))
-    block = _round_up(-(-width // column_shards), _WIDTH_STEP)
+    block = _round_up(-(-width // (placement.workers if by_columns else 1)), _WIDTH_STEP)
     width = min(_round_up(width, block), MAX_WIDTH // block * block)
-    columns = range(0, tables.width, width)
+    slabs = tuple(
+        Slab(f"table{number}_{column}", table, rows, column)
+        for number, (table, rows) in enumerate(tables.sizes.items())
+        for column in range(0, tables.width, width)
+    )
+    unplaced = Plan(tables, optimizer, placement, width, slabs)
+    for freedom in _freedoms(placement):
+        try:
+            with without_notices():
+                return _placed(unplaced, freedom, block if by_columns else None)
+        except PlannerError:
+            continue
+    raise NoRoomError(_why_not(unplaced))
 
-    # A field's name may hold characters that a torch module's may not.
-    slabs = {
-        kind: {f"{kind}{n}_{at}": Slab(name, sizes[name], at) for n, name in enumerate(sizes) for at in columns}
-        for kind, sizes in (("single", tables.single), ("listed", tables.listed))
-        if sizes
-    }
+
+def _freedoms(placement: Placement) -> Iterator[_Freedom]:
+    """Row-wise shards come late: frequent ids are small, and would all go to the first rank. Host memory is last."""
+    memory = placement.settings.table_memory
+    kernel = CACHING_KERNEL if memory == "host" else "fused"
+    yield _Freedom(False, (kernel,))
+    yield _Freedom(True, (kernel,))
+    if memory == "auto" and placement.device == "cuda":
+        yield _Freedom(True, (kernel, CACHING_KERNEL))
+
+
+def _placed(plan: Plan, freedom: _Freedom, column_block: int | None) -> Plan:
+    placement = plan.placement
     constraints = {
-        key: ParameterConstraints(
-            sharding_types=list(placement.choices(slab.table)),
-            compute_kernels=["fused", "dense"],
-            min_partition=block if placement.of(slab.table) == "column_wise" else None,
+        slab.key: ParameterConstraints(
+            sharding_types=_choices(plan, slab, freedom),
+            compute_kernels=[*freedom.kernels, "dense"],
+            min_partition=column_block,
+            pooling_factors=[_IDS_IN_A_LIST if slab.table in plan.tables.listed else 1.0],
         )
-        for kind in slabs
-        for key, slab in slabs[kind].items()
+        for slab in plan.slabs
     }
-    modules = nn.ModuleDict({kind: collection_of(slabs[kind], width, in_bags(kind, tables)) for kind in slabs})
+    # With one id to a bag, bags change nothing for the planner but which shardings it knows.
+    in_bags = {slab: constraints[slab.key].sharding_types == ["table_row_wise"] for slab in plan.slabs}
+    modules = nn.ModuleList(
+        meta_collection([slab for slab in plan.slabs if in_bags[slab] == bags], plan, bags)
+        for bags in sorted(set(in_bags.values()))
+    )
+    trainer = TrainerConfig(
+        world_size=placement.workers,
+        local_world_size=placement.per_node,
+        hbm_cap_bytes=max(1, placement.room.gpu),  # 0 would mean the default
+        ddr_cap_bytes=max(1, placement.room.host),
+    )
+    topology = TopologyFactory.create_topology(trainer, kernel_config=KernelConfig(compute_device=placement.device))
     planner = EmbeddingShardingPlanner(
-        _topology(ranks, copies),
-        batch_size,
-        storage_reservation=FixedPercentageStorageReservation(_GPU_SHARE_FOR_DENSE_LAYERS),
+        topology,
+        placement.batch_size,
+        enumerator=_Enumerator(plan, topology, constraints),
+        storage_reservation=FixedPercentageStorageReservation(0),
+        proposer=[GreedyProposer(use_depth=False), GreedyProposer(), UniformProposer()],
         constraints=constraints,
         stats=[],
         debug=False,
     )
-    try:
-        plan = planner.plan(modules, list({type(sharders[kind]): sharders[kind] for kind in modules}.values()))
-    except PlannerError as error:
-        raise UserError(f"the tables do not fit on {ranks.size} workers under this sharding: {error}") from None
-    return Plan(slabs, {kind: plan.get_plan_for_module(kind) for kind in slabs}, width, len(columns))
+    found = planner.plan(modules, [EmbeddingBagCollectionSharder(), EmbeddingCollectionSharder()])
+    chosen = {key: sharding for module in found.plan.values() for key, sharding in module.items()}
+    return replace(plan, slabs=tuple(_as_chosen(slab, chosen[slab.key], plan.slab_width) for slab in plan.slabs))
 
 
-def in_bags(kind: str, tables: Tables) -> bool:
-    """Whether these tables go in an EmbeddingBagCollection, with one id to a bag, or in an EmbeddingCollection.
+def _choices(plan: Plan, slab: Slab, freedom: _Freedom) -> list[str]:
+    placement = plan.placement
+    if (named := placement.settings.sharding_of(slab.table)) != "auto":
+        return [named]
+    whole = plan.memory_of(slab._replace(cached="fused" not in freedom.kernels), slab.rows, plan.slab_width)
+    if not (freedom.row_wise or whole.fits(placement.room)):
+        return ["row_wise"]
+    allowed = {
+        "table_wise": True,
+        "column_wise": plan.optimizer.rule != "rowwise_adagrad" and plan.slab_width >= 2 * MIN_CW_DIM,
+        "row_wise": freedom.row_wise,
+        # Each step sums and updates all of its rows.
+        "data_parallel": slab.rows <= 2 * placement.batch_size and plan.tables.width <= plan.slab_width,
+    }
+    return [sharding for sharding in allowed if allowed[sharding]]
 
-    For rows of one weight, of which Poly2 names millions, FBGEMM's CPU update is 30 times slower without bags.
-    """
-    return kind == "single" or tables.dim == 0
+
+def _as_chosen(slab: Slab, chosen: Any, width: int) -> Slab:
+    spec = chosen.sharding_spec
+    whole = [(0, 0, slab.rows, width)] * len(chosen.ranks)
+    rectangles = [(*shard.shard_offsets, *shard.shard_sizes) for shard in spec.shards] if spec else whole
+    pieces = tuple(Piece(rank, *rectangle) for rank, rectangle in zip(chosen.ranks, rectangles, strict=True))
+    return slab._replace(sharding=chosen.sharding_type, cached=chosen.compute_kernel == CACHING_KERNEL, pieces=pieces)
 
 
-def collection_of(slabs: dict[str, Slab], width: int, bags: bool) -> nn.Module:
-    """Holds no memory until it is sharded."""
-    collection, config = (
-        (EmbeddingBagCollection, EmbeddingBagConfig) if bags else (EmbeddingCollection, EmbeddingConfig)
+class _Enumerator(EmbeddingEnumerator):
+    """Lists each table's options with the memory that they really take. TorchRec's figures lack optimizer state."""
+
+    def __init__(self, plan: Plan, topology: Any, constraints: dict[str, Any]) -> None:
+        super().__init__(topology, plan.placement.batch_size, constraints)
+        self._plan, self._slabs = plan, {slab.key: slab for slab in plan.slabs}
+
+    def populate_estimates(self, sharding_options: list[Any]) -> None:
+        # They come out of sets, in an order that differs between processes, and would break ties differently.
+        sharding_options.sort(key=lambda option: (option.name, option.sharding_type, option.compute_kernel))
+        super().populate_estimates(sharding_options)
+        for option in sharding_options:
+            cached = option.compute_kernel == CACHING_KERNEL
+            slab = self._slabs[option.name]._replace(sharding=option.sharding_type, cached=cached)
+            for shard in option.shards:
+                memory = self._plan.memory_of(slab, *shard.size)
+                shard.storage = Storage(hbm=memory.gpu, ddr=memory.host)
+
+
+def _why_not(plan: Plan) -> str:
+    placement, settings = plan.placement, plan.placement.settings
+    cached = placement.device == "cuda" and settings.table_memory != "gpu"
+    sizes = dict.fromkeys(plan.tables.sizes, Memory())
+    for slab in plan.slabs:
+        sizes[slab.table] += plan.memory_of(slab._replace(cached=cached), slab.rows, plan.slab_width)
+    needed, workers = sum(sizes.values(), Memory()), placement.workers
+    reason = (
+        f"the tables do not fit: with their optimizer's state they take {needed.text(needed)}, and "
+        f"{f'each of {workers} workers' if workers > 1 else 'the worker'} has {placement.room.text(needed)} for them"
     )
-    configs = [config(slab.rows, width, key, feature_names=[key]) for key, slab in slabs.items()]
-    return collection(configs, device=torch.device("meta"))
-
-
-def _topology(ranks: Ranks, copies: int) -> Topology:
-    """The planner does not see a fused optimizer's state, so it is offered only the weights' share of memory."""
-    gpu_bytes = None
-    if ranks.device.type == "cuda":
-        gpu_bytes = torch.cuda.get_device_properties(ranks.device).total_memory // copies
-    host_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // ranks.size // copies
-    trainer = TrainerConfig(
-        world_size=ranks.size, local_world_size=ranks.size, hbm_cap_bytes=gpu_bytes, ddr_cap_bytes=host_bytes
-    )
-    return TopologyFactory.create_topology(trainer, kernel_config=KernelConfig(compute_device=ranks.device.type))
+    if needed.fits(placement.room * workers):
+        largest = max(sizes, key=lambda table: sizes[table].gpu + sizes[table].host)
+        size, sharding = size_text(sizes[largest].gpu + sizes[largest].host), settings.sharding_of(largest)
+        reason += f". The largest, {largest}, takes {size}, and its sharding is {sharding}: row_wise divides it evenly"
+    return reason
 
 
 def _round_up(number: int, step: int) -> int:

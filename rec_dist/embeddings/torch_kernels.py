@@ -40,5 +40,10 @@ def accumulate(totals: Tensor, offsets: Tensor, ids: Tensor, vectors: Tensor, we
     totals.index_add_(0, (ids.T + offsets).flatten(), _joined(vectors, weights))
 
 
+def distinct(ids: Tensor) -> tuple[Tensor, Tensor]:
+    """The ids to ask a table for, and each id's place among them. Counting the distinct ones would stall a GPU."""
+    return ids, torch.arange(len(ids), dtype=ids.dtype, device=ids.device)
+
+
 def _joined(vectors: Tensor, weights: Tensor) -> Tensor:
     return torch.cat([vectors, weights[..., None]], dim=-1).flatten(0, 1)

@@ -10,7 +10,8 @@ from rec_dist.core.progress import Report
 from rec_dist.core.schema import Schema
 from rec_dist.core.settings import refuse_unknown
 from rec_dist.core.storage import Location
-from rec_dist.embeddings.placement import MAX_WIDTH, SHARDINGS_BY_DEVICE, Placement
+from rec_dist.embeddings.memory import Memory
+from rec_dist.embeddings.placement import Placement
 from rec_dist.engine.checks import check_fits
 from rec_dist.engine.claims import Claim
 from rec_dist.engine.settings import Recipe, TrainSettings
@@ -54,7 +55,7 @@ class Job:
         has_bf16 = hardware.gpu_bf16 if device == "cuda" else hardware.cpu_bf16
         bf16_pays = has_layers and batch_size >= _BF16_BATCH_SIZE and has_bf16
         bf16 = settings.precision == "bf16" or (settings.precision == "auto" and bf16_pays)
-        placement = _placement(recipe, schema, device, workers)
+        placement = _placement(recipe, schema, hardware, device, workers)
         return cls(data.resolve(), schema, recipe, hardware, workers, device, bf16, batch_size, placement)
 
     def check_claim(self) -> None:
@@ -71,6 +72,10 @@ class Job:
         if not isinstance(settings, GbdtLrSettings):
             return self
         return replace(self, forest=fit_forest(self.data, self.schema, settings, self.recipe.train.seed, report))
+
+    @property
+    def room(self) -> Memory:
+        return Memory.room(self.hardware, self.device, self.workers)
 
     @property
     def backend(self) -> str:
@@ -101,36 +106,23 @@ def _workers(asked: int | None, gpus: int) -> int:
     return asked
 
 
-def _placement(recipe: Recipe, schema: Schema, device: str, workers: int) -> Placement | None:
+def _placement(recipe: Recipe, schema: Schema, hardware: Hardware, device: str, workers: int) -> Placement | None:
     settings, seen = recipe.train, recipe.seen(schema)
     refuse_unknown(settings.table_sharding, {field.table for field in seen.embedded}, "field in table_sharding")
-    named = {"sharding": settings.sharding} | {f"table_sharding.{k}": v for k, v in settings.table_sharding.items()}
-    named = {setting: sharding for setting, sharding in named.items() if sharding != "auto"}
-    rule, usable = settings.table_optimizer, SHARDINGS_BY_DEVICE[device]
-    only_local = rule == "dense" or (rule == "adam" and device == "cpu")
-    for setting, sharding in named.items():
-        if settings.backend == "local":
-            raise UserError(f"setting {setting}={sharding}: backend=local does not shard")
-        if sharding not in usable:
-            raise UserError(
-                f"setting {setting}={sharding}: TorchRec cannot run it on {device}; choose from {', '.join(usable)}"
-            )
-    if settings.backend == "local" or (settings.backend == "auto" and not named and (workers == 1 or only_local)):
+    if not settings.shards(settings.table_optimizer, recipe.model_settings.vector_width(seen) + 1, device, workers):
         return None
-    if only_local:
-        raise UserError(f"setting table_optimizer={rule}: on {device}, only backend=local has it")
-    if rule == "rowwise_adagrad":
-        if "column_wise" in named.values() or recipe.model_settings.vector_width(seen) >= MAX_WIDTH:
-            raise UserError(
-                f"setting table_optimizer={rule} needs whole rows, but column_wise sharding splits them, as "
-                f"any sharding does those wider than {MAX_WIDTH:,}"
-            )
-        usable = tuple(sharding for sharding in usable if sharding != "column_wise")
+    if failure := torchrec_failure():
+        raise UserError(
+            f"sharded tables need TorchRec and FBGEMM, which do not load ({failure}). "
+            "`rec-dist doctor` tells how to mend that; --set backend=local works without them"
+        )
+    per_node, batch_size = hardware.ranks_per_node or workers, -(-cast(int, settings.batch_size) // workers)
+    return Placement(settings, device, workers, per_node, Memory.room(hardware, device, workers), batch_size)
+
+
+def torchrec_failure() -> Exception | None:
     try:
         import_module("rec_dist.embeddings.sharded")
     except (ImportError, OSError, AttributeError, RuntimeError) as error:
-        raise UserError(
-            f"sharded tables need TorchRec and FBGEMM, which do not load ({error}). "
-            "`rec-dist doctor` tells how to mend that; --set backend=local works without them"
-        ) from None
-    return Placement(settings.sharding, settings.table_sharding, usable)
+        return error
+    return None

@@ -13,6 +13,7 @@ from rec_dist.embeddings.base import Embeddings, Lookup
 from rec_dist.embeddings.local import LocalEmbeddings
 from rec_dist.embeddings.rules import TableOptimizer
 from rec_dist.engine.job import Job
+from rec_dist.engine.room import check_local_room
 from rec_dist.metrics import Outcomes
 from rec_dist.models import MODELS
 from rec_dist.tasks import task_for
@@ -61,8 +62,8 @@ class Network:
 
     def _embeddings(self, optimizer: TableOptimizer | None) -> Embeddings:
         if self.job.placement is None:
+            check_local_room(self.job, self.task.tables, optimizer or TableOptimizer("sgd"))
             return LocalEmbeddings(self.task.tables, optimizer, self.ranks)
         from rec_dist.embeddings.sharded import ShardedEmbeddings  # slow to load, and not always installed
 
-        local_batch = -(-self.job.batch_size // self.ranks.size)
-        return ShardedEmbeddings(self.task.tables, optimizer, self.ranks, self.job.placement, local_batch)
+        return ShardedEmbeddings(self.task.tables, optimizer, self.ranks, self.job.placement)

@@ -12,6 +12,7 @@ from rec_dist.core.settings import overlay, refuse_unknown
 from rec_dist.core.storage import Location
 from rec_dist.data.shards import check_shards
 from rec_dist.engine.job import Job
+from rec_dist.engine.room import check_room
 from rec_dist.engine.run_folders import check_new_run, new_run, resumed_run
 from rec_dist.engine.runs import Run, RunFile
 from rec_dist.engine.settings import Recipe
@@ -45,6 +46,7 @@ def planned_run(
     run = Run.open(out) if resume else None
     recipe = Recipe.parse(model, overlay(run.settings_to_resume(model) if run else {}, settings))
     job = Job.resolve(data, Schema.load(data), recipe, workers)
+    check_room(job)
     check_shards(data, job.schema, ["train", "valid"])
     if run:
         run.check_resumable(job)

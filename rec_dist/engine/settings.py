@@ -1,5 +1,6 @@
 """A job's settings: the model's own, and those common to all models."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -11,7 +12,7 @@ from rec_dist.core.schema import Schema
 from rec_dist.core.settings import Seed, refuse_unknown
 from rec_dist.core.storage import Location
 from rec_dist.data.shards import ids_per_row
-from rec_dist.embeddings.placement import Sharding
+from rec_dist.embeddings.placement import TableSettings
 from rec_dist.embeddings.rules import Rule
 from rec_dist.engine.checkpoint_settings import CheckpointSettings
 from rec_dist.models import MODELS
@@ -21,7 +22,7 @@ from rec_dist.tasks.base import TaskSettings
 from rec_dist.transforms import transform_for
 
 
-class TrainSettings(CheckpointSettings, TaskSettings):
+class TrainSettings(CheckpointSettings, TableSettings, TaskSettings):
     seed: Seed = 0
     epochs: PositiveInt = 10
     max_steps: PositiveInt | None = None
@@ -43,9 +44,6 @@ class TrainSettings(CheckpointSettings, TaskSettings):
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    backend: Literal["auto", "local", "sharded"] = "auto"
-    sharding: Sharding = "auto"
-    table_sharding: dict[str, Sharding] = Field(default_factory=dict)
 
     def idle(self) -> dict[str, str]:
         unused = {
@@ -62,7 +60,7 @@ class TrainSettings(CheckpointSettings, TaskSettings):
 
 
 # These say how a run is computed or when it ends, not what it learns, so a resumed run may change them.
-MACHINE_SETTINGS = frozenset({"device", "precision", "backend", "sharding", "table_sharding"})
+MACHINE_SETTINGS = frozenset({"device", "precision", *TableSettings.model_fields})
 RESUMABLE_SETTINGS = MACHINE_SETTINGS | {"epochs", "max_steps", "patience", *CheckpointSettings.model_fields}
 _RATES_AGAINST_ADAGRAD = {"adam": 0.05, "sgd": 15.0}
 
@@ -103,7 +101,9 @@ class Recipe(Record):
             or self.model_settings.default_batch_size(schema.splits["train"].kept(train.negative_rate))
         }
         if train.table_learning_rate is None and train.table_optimizer != "dense":
-            rate = self.model_settings.table_rate(max(1, ids_per_row(data, schema)))
+            table_rate = self.model_settings.table_rate
+            fixed = table_rate(1) == table_rate(math.inf)  # then no rows need be read
+            rate = table_rate(1 if fixed else max(1, ids_per_row(data, schema)))
             chosen["table_learning_rate"] = float(f"{rate * _RATES_AGAINST_ADAGRAD.get(train.table_optimizer, 1):.2g}")
         return self.model_copy(update={"train": train.model_copy(update=chosen)})
 
