@@ -2,65 +2,24 @@
 
 import csv
 import gzip
-import json
 import os
 import re
 import shutil
 import signal
 import subprocess
-import sys
-import uuid
 from pathlib import Path
 
-import psutil
 import pytest
+from processes import ISOLATED, Command
 from samples import write_data
 
 from rec_dist import evaluate, prepare
-
-# An address and a default route that lead nowhere, for Ray or gloo to prefer if they were left to choose.
-NETWORK = """ip link set lo up && ip link add near type veth peer name far && ip link set far up &&
-    ip address add 192.0.2.1/24 dev near && ip link set near up && ip route add default dev near && exec "$@" """
-ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", NETWORK, "sh"]
 
 
 @pytest.fixture(scope="module", autouse=True)
 def namespaces():
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"]).returncode:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("cannot make a network namespace to run Ray in")
-
-
-class Command:
-    def __init__(self, *words, wrapper=(), **environment):
-        self._mark = str(uuid.uuid4())
-        self.process = subprocess.Popen(
-            [*ISOLATED, *wrapper, sys.executable, "-m", "rec_dist", *map(str, words)],
-            env=os.environ | environment | {"TEST_MARK": self._mark, "SPT_NOENV": "1", "CUDA_VISIBLE_DEVICES": ""},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-
-    def processes(self):
-        everyone = psutil.process_iter(["environ", "cmdline"])
-        return [process for process in everyone if (process.info["environ"] or {}).get("TEST_MARK") == self._mark]
-
-    def wait_for(self, text):
-        assert any(text in row for row in self.process.stderr), f"the command ended without printing {text!r}"
-
-    def finish(self, seconds=400):
-        """Wait until the command, and every process that it started, has ended."""
-        try:
-            self.out, self.error = self.process.communicate(timeout=seconds)
-            assert not psutil.wait_procs(self.processes(), timeout=3)[1], "processes were left behind"
-        finally:
-            for process in self.processes():
-                process.kill()
-        return self.process.returncode
-
-    def result(self):
-        assert self.finish() == 0, self.error
-        return json.loads(self.out)
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")

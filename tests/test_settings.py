@@ -11,6 +11,7 @@ from rec_dist.core.schema import Schema
 from rec_dist.embeddings.placement import TableSettings
 from rec_dist.engine.checkpoint_settings import CheckpointSettings
 from rec_dist.engine.settings import TrainSettings
+from rec_dist.engine.worker_settings import WorkerSettings
 from rec_dist.models import MODELS
 
 CHANGES = {
@@ -27,6 +28,7 @@ CHANGES = {
 }  # fmt: skip
 # `monitor` picks among checkpoints (test_training), and the others must not change the weights (test_worker_count).
 ELSEWHERE = {*CheckpointSettings.model_fields, *TableSettings.model_fields, "monitor", "device"}
+ELSEWHERE |= WorkerSettings.model_fields.keys()  # test_cluster
 SMALL = {"hidden": [8], "dim": 6, "cin": [3], "head_dim": 3, "pair_buckets": 1000, "trees": 4}
 BASE = {"epochs": 2, "batch_size": 32, "validations_per_epoch": 6, "patience": 99, "table_learning_rate": 1}
 CTR = [name for name in MODELS if name not in ("din", "dien", "comirec-sa", "comirec-dr", "kgat", "bpr-mf")]

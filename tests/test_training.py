@@ -196,7 +196,7 @@ def test_damaged_data_is_named(cli, data, tmp_path, name, damage):
     ],
 )
 def test_bad_settings_are_refused_before_any_worker_starts(cli, data, tmp_path, monkeypatch, words, message):
-    monkeypatch.setattr("rec_dist.launchers.launch", lambda *_: pytest.fail("workers were started"))
+    monkeypatch.setattr("rec_dist.api.training.launch", lambda *_, **__: pytest.fail("workers were started"))
     status, out, error = cli("train", data, "--workers", 2, "--out", tmp_path / "run", *words.split())
     assert (status, out) == (2, "")
     assert message in error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,13 +12,17 @@ from rec_dist.api.paths import PathLike, as_names
 from rec_dist.api.preparing import prepare
 from rec_dist.api.reporting import compare
 from rec_dist.core.errors import UserError
-from rec_dist.core.outputs import local_path
 from rec_dist.core.progress import Message, Report, silent
+from rec_dist.core.storage import locate
+from rec_dist.launchers import connected, launch
 
 if TYPE_CHECKING:
+    from rec_dist.core.ranks import Ranks
     from rec_dist.engine.bench import BenchResult
+    from rec_dist.engine.job import Job
     from rec_dist.engine.loop import TrainResult
     from rec_dist.engine.plans import PlannedRun
+    from rec_dist.engine.settings import Recipe
     from rec_dist.reports.comparing import Comparison
 
 
@@ -31,6 +36,7 @@ def train(
     out: PathLike,
     *,
     workers: int | None = None,
+    address: str | None = None,
     config: PathLike | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -46,24 +52,27 @@ def train(
 
     if resume and overwrite:
         raise UserError("--resume goes on with a run and --overwrite discards it: choose one")
-    data, out, models = Path(data), local_path(out).resolve(), as_names(model)
+    rows, folder, models = locate(data), locate(out).resolve(), as_names(model)
     settings = overlay(read_config(config), settings)
-    if len(models) < 2:
-        return _trained(planned_run(data, "".join(models), out, settings, workers, resume, overwrite), report)
-    plans = planned_runs(data, models, out, settings, workers, resume, overwrite)
-    job = plans[0].job
-    for plan in plans:
-        _trained(plan, report)
-    return compare([str(plan.folder) for plan in plans], workers=job.workers, device=job.device, report=report)
+    with connected(address) as hardware:
+        if len(models) < 2:
+            plan = planned_run(rows, "".join(models), folder, settings, workers, resume, overwrite, hardware)
+            return _trained(plan, address, report)
+        plans = planned_runs(rows, models, folder, settings, workers, resume, overwrite, hardware)
+        job = plans[0].job
+        for plan in plans:
+            _trained(plan, address, report)
+        return compare([str(plan.folder) for plan in plans], workers=job.workers, device=job.device, report=report)
 
 
-def _trained(plan: PlannedRun, report: Report) -> TrainResult:
+def _trained(plan: PlannedRun, address: str | None, report: Report) -> TrainResult:
     from rec_dist.engine import loop
-    from rec_dist.launchers import launch
+    from rec_dist.engine.runs import RunFile
 
     with plan.opened(report) as job:
         report(Message(f"training {job}"))
-        return launch(partial(loop.train, job, plan.folder), job, report)
+        shared = [job.data / job.schema.file_name, plan.folder / RunFile.file_name]
+        return launch(partial(loop.train, job, plan.folder), job, report, address, shared=shared, resumable=True)
 
 
 def bench(
@@ -73,44 +82,60 @@ def bench(
     data: PathLike | None = None,
     seconds: float = 10.0,
     workers: int | None = None,
+    address: str | None = None,
     config: PathLike | None = None,
     report: Report = silent,
     **settings: Any,
 ) -> BenchResult:
     """Time training steps for about `seconds`, on prepared `data` or a generated workload."""
     from rec_dist.core.schema import Schema
-    from rec_dist.core.settings import overlay, read_config, refuse_unknown
+    from rec_dist.core.settings import overlay, read_config
     from rec_dist.data.shards import check_shards
-    from rec_dist.data.workloads import write_workload
     from rec_dist.engine import bench as timing
     from rec_dist.engine.checks import refuse_idle
     from rec_dist.engine.job import Job
     from rec_dist.engine.room import check_room
     from rec_dist.engine.settings import Recipe
-    from rec_dist.launchers import launch
-    from rec_dist.models.behaviour import BehaviourSettings
-    from rec_dist.models.bpr_mf import GraphSettings
-    from rec_dist.models.comirec import RetrievalSettings
-    from rec_dist.preparation.graphs.synthetic import write_synthetic_graph
 
     if workload and data:
         raise UserError("--workload generates data and --data names some: choose one")
     recipe = Recipe.parse(model, overlay(read_config(config), settings))
-    with TemporaryDirectory() as scratch:
-        folder = Path(data or scratch)
-        if not data and isinstance(recipe.model_settings, GraphSettings):
-            refuse_unknown([workload or "amazon-book"], ["amazon-book"], "workload for a graph")
-            write_synthetic_graph(Path(scratch, "raw"))
-            folder = Path(scratch, "data")
-            prepare("kgat", Path(scratch, "raw"), folder)
-        elif not data:
-            retrieves = isinstance(recipe.model_settings, RetrievalSettings)
-            with_histories = retrieves or isinstance(recipe.model_settings, BehaviourSettings)
-            write_workload(workload or ("amazon" if with_histories else "criteo"), folder, as_sequences=retrieves)
-        job = Job.resolve(folder, Schema.load(folder), recipe, workers)
+    with connected(address) as hardware, TemporaryDirectory() as scratch:
+        folder = locate(data) if data else _generated(recipe, workload, Path(scratch))
+        job = Job.resolve(folder, Schema.load(folder), recipe, workers, hardware)
         check_shards(folder, job.schema, ["train"])
         refuse_idle(recipe, job.schema)
         check_room(job)
         job = job.fitted(report)
         report(Message(f"timing {job}"))
-        return launch(partial(timing.bench, job, seconds), job, report)
+        if not data:
+            return launch(partial(_bench_generated, job, workload, seconds), job, report, address)
+        return launch(partial(timing.bench, job, seconds), job, report, address, shared=[job.data / Schema.file_name])
+
+
+def _bench_generated(job: Job, workload: str | None, seconds: float, ranks: Ranks, report: Report) -> BenchResult:
+    """A worker on another node than the driver's generates the same rows for itself."""
+    from rec_dist.engine import bench as timing
+
+    with TemporaryDirectory() as scratch:
+        folder = job.data if job.data.exists() else _generated(job.recipe, workload, Path(scratch))
+        return timing.bench(replace(job, data=folder), seconds, ranks, report)
+
+
+def _generated(recipe: Recipe, workload: str | None, scratch: Path) -> Path:
+    from rec_dist.core.settings import refuse_unknown
+    from rec_dist.data.workloads import write_workload
+    from rec_dist.models.behaviour import BehaviourSettings
+    from rec_dist.models.bpr_mf import GraphSettings
+    from rec_dist.models.comirec import RetrievalSettings
+    from rec_dist.preparation.graphs.synthetic import write_synthetic_graph
+
+    if isinstance(recipe.model_settings, GraphSettings):
+        refuse_unknown([workload or "amazon-book"], ["amazon-book"], "workload for a graph")
+        write_synthetic_graph(scratch / "raw")
+        prepare("kgat", scratch / "raw", scratch / "data")
+        return scratch / "data"
+    retrieves = isinstance(recipe.model_settings, RetrievalSettings)
+    with_histories = retrieves or isinstance(recipe.model_settings, BehaviourSettings)
+    write_workload(workload or ("amazon" if with_histories else "criteo"), scratch, as_sequences=retrieves)
+    return scratch

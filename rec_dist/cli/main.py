@@ -1,7 +1,6 @@
 import signal
 import sys
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,11 +10,12 @@ from rec_dist import api
 from rec_dist.cli.audit import audit
 from rec_dist.cli.display import print_result, show_progress
 from rec_dist.cli.evaluate import compare, evaluate, print_comparison, write_report
-from rec_dist.cli.options import Config, Json, Model, Overwrite, Set, Workers, settings_of
+from rec_dist.cli.options import Address, Config, Json, Model, Overwrite, Set, Workers, settings_of
 from rec_dist.cli.predict import predict
 from rec_dist.cli.prepare import prepare
 from rec_dist.cli.recommend import recommend
 from rec_dist.core.errors import UserError
+from rec_dist.launchers.environment import under_torchrun
 
 if TYPE_CHECKING:
     from rec_dist.reports.comparing import Comparison
@@ -32,10 +32,11 @@ app.command()(audit)
 
 @app.command()
 def train(
-    data: Annotated[Path, Argument(help="A folder made by `prepare`.")],
+    data: Annotated[str, Argument(help="A folder made by `prepare`.")],
     model: Model,
-    out: Annotated[Path, Option(help="The run folder to make.")],
+    out: Annotated[str, Option(help="The run folder to make.")],
     workers: Workers = None,
+    address: Address = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the run's latest checkpoint.")] = False,
     config: Config = None,
     assignments: Set = None,
@@ -52,6 +53,7 @@ def train(
             model,
             out,
             workers=workers,
+            address=address,
             config=config,
             resume=resume,
             overwrite=overwrite,
@@ -90,9 +92,10 @@ def bench(
         str | None,
         Option(help="criteo, criteo-large, amazon or, for kgat and bpr-mf, amazon-book. Default: by the model."),
     ] = None,
-    data: Annotated[Path | None, Option(help="A prepared folder, in place of a workload.")] = None,
+    data: Annotated[str | None, Option(help="A prepared folder, in place of a workload.")] = None,
     seconds: Annotated[float, Option(min=0, max=86_400, help="About how long to measure.")] = 10,
     workers: Workers = None,
+    address: Address = None,
     config: Config = None,
     assignments: Set = None,
     as_json: Json = False,
@@ -106,6 +109,7 @@ def bench(
             data=data,
             seconds=seconds,
             workers=workers,
+            address=address,
             config=config,
             report=report,
             **settings,
@@ -139,6 +143,10 @@ def main() -> None:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)
     try:
+        if under_torchrun():
+            from rec_dist.launchers.torchrun import lead
+
+            lead()
         app(prog_name="rec-dist")
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)

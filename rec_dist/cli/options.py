@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from rec_dist.core.errors import UserError
 
-Run = Annotated[Path, Argument(help="A folder made by `train`.")]
+Run = Annotated[str, Argument(help="A folder made by `train`.")]
 Model = Annotated[
     str,
     Option(

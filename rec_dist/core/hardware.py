@@ -1,11 +1,18 @@
 """What a job may run on: this machine, or the nodes of a cluster."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 
 from rec_dist.core.machine import usable_memory
+
+
+@dataclass(frozen=True)
+class Node:
+    cpus: int
+    gpus: int
 
 
 @dataclass(frozen=True)
@@ -18,6 +25,18 @@ class Hardware:
     gpu_bf16: bool = False  # whether it multiplies bf16 itself: emulated, that is many times slower than fp32
     cpu_bf16: bool = False
     ranks_per_node: int | None = None  # None if all share one node
+    nodes: tuple[Node, ...] = ()  # of a Ray cluster
+    started: int | None = None  # workers that run already, as under torchrun
+
+    @classmethod
+    def least(cls, machines: Sequence[Self], **totals: Any) -> Self:
+        return cls(
+            gpu_bytes=min((machine.gpu_bytes for machine in machines if machine.gpu_bytes), default=None),
+            host_bytes=min((machine.host_bytes for machine in machines if machine.host_bytes), default=None),
+            gpu_bf16=all(machine.gpu_bf16 for machine in machines),
+            cpu_bf16=all(machine.cpu_bf16 for machine in machines),
+            **totals,
+        )
 
     @classmethod
     def here(cls) -> Self:

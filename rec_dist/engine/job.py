@@ -1,5 +1,6 @@
 """Settings made definite for the data and the machine at hand, and refused if they cannot run there."""
 
+import math
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Self, cast
@@ -47,7 +48,8 @@ class Job:
         recipe = recipe.resolved(data, schema)
         settings = recipe.train
         device = _device(settings, hardware)
-        workers = _workers(workers, hardware.gpus if device == "cuda" else 0)
+        workers = _workers(hardware.started if workers is None else workers, hardware.gpus if device == "cuda" else 0)
+        hardware = settings.placed(hardware, device, workers)
         batch_size = cast(int, settings.batch_size)
         has_layers = recipe.model_settings.has_layers
         if settings.precision == "bf16" and not has_layers:
@@ -111,12 +113,13 @@ def _placement(recipe: Recipe, schema: Schema, hardware: Hardware, device: str, 
     refuse_unknown(settings.table_sharding, {field.table for field in seen.embedded}, "field in table_sharding")
     if not settings.shards(settings.table_optimizer, recipe.model_settings.vector_width(seen) + 1, device, workers):
         return None
-    if failure := torchrec_failure():
+    if not hardware.nodes and (failure := torchrec_failure()):  # a cluster's driver may lack the GPU that FBGEMM needs
         raise UserError(
             f"sharded tables need TorchRec and FBGEMM, which do not load ({failure}). "
             "`rec-dist doctor` tells how to mend that; --set backend=local works without them"
         )
-    per_node, batch_size = hardware.ranks_per_node or workers, -(-cast(int, settings.batch_size) // workers)
+    per_node = math.gcd(hardware.ranks_per_node or workers, workers)  # TorchRec wants nodes of one size
+    batch_size = -(-cast(int, settings.batch_size) // workers)
     return Placement(settings, device, workers, per_node, Memory.room(hardware, device, workers), batch_size)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rec_dist.core.errors import UserError
+from rec_dist.core.hardware import Hardware
 from rec_dist.core.progress import Report
 from rec_dist.core.schema import Schema
 from rec_dist.core.settings import overlay, refuse_unknown
@@ -42,10 +43,11 @@ def planned_run(
     workers: int | None,
     resume: bool,
     overwrite: bool,
+    hardware: Hardware | None = None,
 ) -> PlannedRun:
     run = Run.open(out) if resume else None
     recipe = Recipe.parse(model, overlay(run.settings_to_resume(model) if run else {}, settings))
-    job = Job.resolve(data, Schema.load(data), recipe, workers)
+    job = Job.resolve(data, Schema.load(data), recipe, workers, hardware)
     check_room(job)
     check_shards(data, job.schema, ["train", "valid"])
     if run:
@@ -63,6 +65,7 @@ def planned_runs(
     workers: int | None,
     resume: bool,
     overwrite: bool,
+    hardware: Hardware | None = None,
 ) -> list[PlannedRun]:
     """One for each model, in `out`/MODEL, to be compared. Resuming starts those that had not been reached."""
     refuse_unknown(models, MODELS, "model")
@@ -81,7 +84,8 @@ def planned_runs(
     for model in models:
         try:
             own = _settings_of(model, models, settings)
-            plans.append(planned_run(data, model, out / model, own, workers, resume and model in started, overwrite))
+            resumed = resume and model in started
+            plans.append(planned_run(data, model, out / model, own, workers, resumed, overwrite, hardware))
         except UserError as error:
             raise UserError(f"{model}: {error}") from None
     return plans

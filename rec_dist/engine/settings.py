@@ -15,6 +15,7 @@ from rec_dist.data.shards import ids_per_row
 from rec_dist.embeddings.placement import TableSettings
 from rec_dist.embeddings.rules import Rule
 from rec_dist.engine.checkpoint_settings import CheckpointSettings
+from rec_dist.engine.worker_settings import WorkerSettings
 from rec_dist.models import MODELS
 from rec_dist.models.base import ModelSettings
 from rec_dist.models.comirec import RetrievalSettings
@@ -22,7 +23,7 @@ from rec_dist.tasks.base import TaskSettings
 from rec_dist.transforms import transform_for
 
 
-class TrainSettings(CheckpointSettings, TableSettings, TaskSettings):
+class TrainSettings(WorkerSettings, CheckpointSettings, TableSettings, TaskSettings):
     seed: Seed = 0
     epochs: PositiveInt = 10
     max_steps: PositiveInt | None = None
@@ -60,7 +61,7 @@ class TrainSettings(CheckpointSettings, TableSettings, TaskSettings):
 
 
 # These say how a run is computed or when it ends, not what it learns, so a resumed run may change them.
-MACHINE_SETTINGS = frozenset({"device", "precision", *TableSettings.model_fields})
+MACHINE_SETTINGS = frozenset({"device", "precision", *TableSettings.model_fields, *WorkerSettings.model_fields})
 RESUMABLE_SETTINGS = MACHINE_SETTINGS | {"epochs", "max_steps", "patience", *CheckpointSettings.model_fields}
 _RATES_AGAINST_ADAGRAD = {"adam": 0.05, "sgd": 15.0}
 

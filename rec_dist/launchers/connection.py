@@ -2,8 +2,10 @@
 
 import logging
 import os
+import re
 import secrets
 import signal
+import socket
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,7 +16,8 @@ from typing import Any
 from rec_dist.core.errors import UserError
 from rec_dist.launchers.environment import Arguments, Result, WithVariables, store_variables, temporary_environment
 
-_TOKEN = secrets.token_hex(32)  # Ray reads it once per process
+_CONNECT_SECONDS = 10
+_SUBMIT = "Run the command on one of the cluster's nodes, or send it there with `ray job submit`"
 _OBJECT_STORE_BYTES = 100 << 20  # enough when only a job's description passes through it
 
 
@@ -55,46 +58,73 @@ def _cluster(address: str) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
+    _check_address(address)
     try:
-        _init(address=address)
+        try:
+            _init(address=address)
+        except ray.exceptions.AuthenticationError:
+            raise UserError(
+                f"--address {address}: the cluster's token is missing or wrong. Put it in RAY_AUTH_TOKEN or "
+                "~/.ray/auth_token, and give RAY_AUTH_MODE the value that the cluster has"
+            ) from None
+        except (ConnectionError, RuntimeError, ValueError) as error:
+            raise UserError(f"--address {address}: {error}") from None
         yield
     finally:
         ray.shutdown()
 
 
+def _check_address(address: str) -> None:
+    """Ray would try for minutes before it found out."""
+    from ray._private.services import find_node_ids
+
+    place = re.fullmatch(r"\[?([^/\]]+)\]?:(\d{1,5})", address)
+    if address != "auto" and not place:
+        raise UserError(f"--address {address}: expected `auto`, or the HOST:PORT that `ray start` printed. {_SUBMIT}")
+    if place:
+        try:
+            socket.create_connection((place[1], int(place[2])), _CONNECT_SECONDS).close()
+        except (OSError, OverflowError) as error:
+            raise UserError(f"--address {address}: no Ray cluster answers there ({error})") from None
+    if not find_node_ids():
+        raise UserError(f"--address {address}: this machine is not a node of a Ray cluster. {_SUBMIT}")
+
+
 @contextmanager
 def _private_instance(scratch: Path, cpus: int, gpus: int, object_store_bytes: int) -> Iterator[None]:
+    if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
+        raise UserError("this is a Ray job: pass --address auto, to run on its cluster")
     with temporary_environment(
         RAY_USAGE_STATS_ENABLED="0",
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # despite the name, this is what keeps Ray on loopback
         RAY_AUTH_MODE="token",  # or any user of this machine could run code as us
-        RAY_AUTH_TOKEN=_TOKEN,
-        RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.2",
-        RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S="600",
-        RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0",
-        RAY_TRAIN_METRICS_ENABLED="0",
+        RAY_AUTH_TOKEN=secrets.token_hex(32),
     ):
+        from unittest.mock import patch
+
         import ray
-        from ray._private import ray_constants
+        from ray._private import ray_constants, utils
 
         if ray.is_initialized():
             raise UserError("this process is connected to Ray already: pass address='auto' to run there")
-        ray_constants.ENABLE_RAY_CLUSTER = False  # in case the caller imported Ray before us
         # Without this file in its home, Ray asks cloud metadata services where it runs, usage statistics or not.
         (scratch / "ray_bootstrap_config.yaml").write_text("{}")
-        home = str(Path.home())
         try:
-            os.environ["HOME"] = str(scratch)
-            _init(
-                address="local",
-                num_cpus=cpus,
-                num_gpus=gpus,
-                resources={"TPU": 0},
-                object_store_memory=object_store_bytes,
-                include_dashboard=False,
-                _temp_dir=str(scratch),
-            )
-            os.environ["HOME"] = home
+            with (
+                temporary_environment(HOME=str(scratch)),
+                patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # in case Ray was imported earlier
+                # Where ray[default] is installed, Ray would start its metrics and job servers.
+                patch.object(utils, "get_dashboard_dependency_error", ImportError),
+            ):
+                _init(
+                    address="local",
+                    num_cpus=cpus,
+                    num_gpus=gpus,
+                    resources={"TPU": 0},
+                    object_store_memory=object_store_bytes,
+                    include_dashboard=False,
+                    _temp_dir=str(scratch),
+                )
             yield
         finally:
             ray.shutdown(wait_for_processes=True)
@@ -103,6 +133,7 @@ def _private_instance(scratch: Path, cpus: int, gpus: int, object_store_bytes: i
 def _init(**options: Any) -> None:
     import ray
 
+    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()  # an earlier connection may have had another
     on_sigterm = signal.getsignal(signal.SIGTERM)
     ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
     if signal.getsignal(signal.SIGTERM) is not on_sigterm:  # Ray's handler would skip the clean-up

@@ -21,13 +21,22 @@ def temporary_environment(**variables: str) -> Iterator[None]:
     try:
         yield
     finally:
-        os.environ.clear()
+        for name in os.environ.keys() - before.keys():  # not `clear`: other threads are reading
+            del os.environ[name]
         os.environ.update(before)
+
+
+def under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ
 
 
 def store_variables() -> dict[str, str]:
     """Those by which this process reaches the object store."""
-    return {name: os.environ[name] for name in (*_STORE_PLACE, *_STORE_KEYS) if name in os.environ}
+    found = {name: os.environ[name] for name in (*_STORE_PLACE, *_STORE_KEYS) if name in os.environ}
+    # A node's own token would not fit these keys, and its own S3 endpoint would outrank this one.
+    token = {"AWS_SESSION_TOKEN": ""} if "AWS_ACCESS_KEY_ID" in found else {}
+    endpoint = {"AWS_ENDPOINT_URL_S3": found["AWS_ENDPOINT_URL"]} if "AWS_ENDPOINT_URL" in found else {}
+    return token | endpoint | found
 
 
 @dataclass(frozen=True)

@@ -1,93 +1,134 @@
-"""Several workers, under Ray Train's TorchTrainer."""
+"""Workers under Ray Train's TorchTrainer, as the driver sees them."""
 
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
-from threading import Thread
+from dataclasses import dataclass
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import ray.train
 import ray.train.torch
-import torch
 from ray.train.backend import Backend
-from ray.util.queue import Queue
+from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.machine import usable_cores
-from rec_dist.core.progress import Report
-from rec_dist.core.ranks import Ranks
+from rec_dist.core.progress import Message, Report
+from rec_dist.core.stopping import STOP
 from rec_dist.engine.job import Job
+from rec_dist.launchers.channel import Event, Running, open_channel
 from rec_dist.launchers.connection import Connection
-from rec_dist.launchers.worker import Result, Work, join_group, run_worker
+from rec_dist.launchers.environment import temporary_environment
+from rec_dist.launchers.ray_worker import RayWorker, heed_sigterm
+from rec_dist.launchers.restarts import Restarts, first_cause, is_loss, summary
+from rec_dist.launchers.worker import Result, Work
 
 
-class _SharedDevices(Backend):
+class _Backend(Backend):
     share_cuda_visible_devices = True  # NCCL needs to see the other ranks' GPUs
 
+    def on_start(self, worker_group: Any, backend_config: "_OwnProcessGroup") -> None:
+        if backend_config.resumable:
+            worker_group.execute(heed_sigterm)
 
+
+@dataclass
 class _OwnProcessGroup(ray.train.torch.TorchConfig):
-    """Leaves the process group to `join_group`."""
+    """Leaves the process group to `RayWorker`."""
+
+    resumable: bool = False
 
     @property
     def backend_cls(self) -> type[Backend]:
-        return _SharedDevices
+        return _Backend
 
 
 class _Trainer(ray.train.torch.TorchTrainer):
-    def _register_sigint_handler(self, controller: object) -> None:
+    restarts: Restarts
+    controller: Any = None
+
+    def _initialize_and_run_controller(self, **arguments: Any) -> Any:
+        return super()._initialize_and_run_controller(**arguments | {"failure_policy": self.restarts})
+
+    def _register_sigint_handler(self, controller: Any) -> None:
         """Let Ctrl-C raise KeyboardInterrupt. Ray's handler ends the process before anything is cleaned up."""
+        self.controller = controller
 
 
-def launch(work: Work[Result], job: Job, connection: Connection, report: Report) -> Result:
+@dataclass
+class _Watcher:
+    report: Report
+    trainer: _Trainer | None = None
+    running: bool = False
+
+    def receive(self, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event, Running):
+                self.running = event.now
+            else:
+                self.report(event)
+        if STOP.is_set() and not self.running:  # there is nothing to save, and workers may be long in coming
+            self.abort()
+
+    def abort(self) -> None:
+        if self.trainer and self.trainer.controller:
+            ray.kill(self.trainer.controller)
+
+
+def launch(work: Work[Result], job: Job, connection: Connection, report: Report, resumable: bool) -> Result:
     """Run on the Ray instance that this process is connected to, and return the first rank's result."""
-    threads, scratch = max(1, usable_cores() // job.workers), connection.scratch
-    assert scratch
-    with _relayed(report) as events:
-
-        def on_worker() -> Result:
-            torch.set_num_threads(threads)
-            context = ray.train.get_context()
-            ranks = Ranks(context.get_world_rank(), context.get_world_size(), ray.train.torch.get_device())
-            join_group(ranks, scratch / "ranks")
-            try:
-                result = run_worker(work, ranks, events.put_nowait)
-            except Exception as error:
-                error.add_note(f"On rank {ranks.rank}: {traceback.format_exc()}")  # Ray would cut it short
-                raise
-            # Not on failure: the other ranks would then fail too, and hide the first error behind their own.
-            ranks.barrier()
-            torch.distributed.destroy_process_group()
-            return result
-
-        trainer = _Trainer(
-            lambda: connection.carried(on_worker)(),
-            torch_config=_OwnProcessGroup(),
-            scaling_config=ray.train.ScalingConfig(num_workers=job.workers, use_gpu=job.device == "cuda"),
-            run_config=ray.train.RunConfig(name="job", storage_path=str(scratch)),
+    settings, scaling, watcher = job.recipe.train, _scaling(job), _Watcher(report)
+    threads = max(1, usable_cores() // job.workers) if connection.scratch else int(scaling.num_cpus_per_worker)
+    free = ray.available_resources()
+    if not connection.scratch and any(free.get(name, 0) < need for name, need in scaling.total_resources.items()):
+        report(Message(f"the cluster is busy: waiting for up to {settings.wait_minutes:g} minutes"))
+    with (
+        temporary_environment(
+            RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.2",
+            RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S=str(settings.wait_minutes * 60),
+            RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0",  # each worker watches its own node
+            RAY_TRAIN_METRICS_ENABLED="0",
+        ),
+        TemporaryDirectory() as unused,  # checkpoints do not pass through Ray Train, so nodes need not share this
+        open_channel(watcher.receive) as channel,
+    ):
+        worker = connection.carried(RayWorker(work, threads, connection.scratch, channel))
+        watcher.trainer = trainer = _Trainer(
+            lambda: worker(),
+            torch_config=_OwnProcessGroup(resumable=resumable),
+            scaling_config=scaling,
+            run_config=ray.train.RunConfig(name="rec-dist", storage_path=unused),
         )
+        trainer.restarts = Restarts(settings.restarts if resumable else 0, channel)
         try:
             return trainer.fit().return_value
-        except ray.train.WorkerGroupError as error:
-            raise _first_cause(error) from None
+        except ray.train.TrainingFailedError as error:
+            raise _explained(error, job, resumable) from None
+        except ray.exceptions.RayActorError:
+            if STOP.is_set():
+                raise KeyboardInterrupt from None
+            raise
+        finally:
+            watcher.abort()
 
 
-@contextmanager
-def _relayed(report: Report) -> Iterator[Any]:
-    """A queue whose events reach `report` in this process."""
-    events = Queue(actor_options={"num_cpus": 0})
-
-    def relay() -> None:
-        for event in iter(events.get, None):
-            report(event)
-
-    thread = Thread(target=relay, daemon=True)
-    thread.start()
-    try:
-        yield events
-    finally:
-        events.put(None)
-        thread.join()
+def _scaling(job: Job) -> ray.train.ScalingConfig:
+    settings, on_gpus = job.recipe.train, job.device == "cuda"
+    resources: dict[str, float] = {"CPU": settings.reserved_cpus(job.hardware, job.device)}
+    return ray.train.ScalingConfig(
+        num_workers=job.workers,
+        use_gpu=on_gpus,
+        resources_per_worker=resources | ({"GPU": settings.gpus_per_worker} if on_gpus else {}),
+        placement_strategy=settings.placement.upper() if settings.gpus_per_worker == 1 else "STRICT_SPREAD",
+    )
 
 
-def _first_cause(error: ray.train.WorkerGroupError) -> Exception:
-    return min(error.worker_failures.values(), key=lambda cause: not isinstance(cause, UserError), default=error)
+def _explained(error: ray.train.TrainingFailedError, job: Job, resumable: bool) -> Exception:
+    cause, settings = first_cause(error), job.recipe.train
+    advice = " A run with a checkpoint can go on with --resume, also on fewer workers" if resumable else ""
+    if isinstance(cause, WorkerGroupStartupTimeoutError):
+        return UserError(
+            f"no room for {job.workers} workers came within wait_minutes={settings.wait_minutes:g}.{advice}"
+        )
+    if is_loss(cause):
+        spent = f", and restarts={settings.restarts} allows no more" if resumable else ""
+        return UserError(f"{summary(error)}{spent}.{advice}\n{cause}")
+    return cause

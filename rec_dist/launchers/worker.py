@@ -29,11 +29,14 @@ def run_worker(work: Work[Result], ranks: Ranks, report: Report) -> Result:
 
 def join_group(ranks: Ranks, meeting_file: Path) -> None:
     """Join this machine's other ranks. They meet through a file, as torch's TCP store listens on every interface."""
-    if ranks.device.type == "cuda":
-        torch.cuda.set_device(ranks.device)
     for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
         os.environ[name] = _LOOPBACK
-    store = dist.FileStore(str(meeting_file), ranks.size)
+    join_through(dist.FileStore(str(meeting_file), ranks.size), ranks)
+
+
+def join_through(store: dist.Store, ranks: Ranks) -> None:
+    if ranks.device.type == "cuda":
+        torch.cuda.set_device(ranks.device)
     backend = "nccl" if ranks.device.type == "cuda" else "gloo"
     with _threads_that_wait_their_turn():
         dist.init_process_group(backend, store=store, rank=ranks.rank, world_size=ranks.size)
