@@ -119,6 +119,34 @@ def test_few_distinct_rows_are_no_copies(tmp_path, users, items, labels):
     assert noted(data, "repeats")
 
 
+def test_traffic_that_really_repeats_is_told_from_copies(tmp_path):
+    """Some rows come in pairs that hardly ever click, each of the two by its own chance."""
+    rng = np.random.default_rng(0)
+    usual = [
+        dict(enumerate(ids)) | {"label": int(rng.random() < 0.3)}
+        for ids in rng.integers(999, size=(24_000, 4)).tolist()
+    ]
+    robots = [row | {"label": int(rng.random() < 0.04)} for row in usual[:3000] for _ in range(2)]
+    assert not audit(prepared(tmp_path, usual[3000:] + robots)).findings
+    assert found(prepared(tmp_path, usual[3000:] + robots + usual[3000:9000]), "duplicate")
+
+
+def test_ready_made_validation_is_checked_against_the_test(tmp_path):
+    rows = sorted(visits(), key=lambda row: row["tick"])
+    past = [row | {"visit": None} for row in rows if row["tick"] < 200]
+    future = [row for row in rows if row["tick"] >= 200]
+    data = prepared(tmp_path, past, valid=future[::2], test=future[1::2], **NAMED)
+    assert not audit(data).findings
+    late = sum(row["tick"] > future[1]["tick"] for row in future[::2])
+    shared = {row["visit"] for row in future[::2]} & {row["visit"] for row in future[1::2]} - {None}
+    assert [note.values["count"] for note in noted(data, "overlap")] == [late, len(shared)]
+
+    data = prepared(tmp_path, past, valid=future, test=future, **NAMED)
+    [finding] = audit(data).findings
+    assert (finding.kind, finding.count) == ("duplicate", len(future))
+    assert re.match(r"row \d+ of --test repeats row \d+ of --valid", finding.examples[0])
+
+
 def test_twins_of_opposite_label_show_that_rows_repeat_by_chance(tmp_path):
     """No pair of columns shows that there are only 1,500 distinct rows."""
     rng = np.random.default_rng(0)

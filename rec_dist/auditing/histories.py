@@ -88,8 +88,7 @@ def _whole_users(log: StoredLog, user: str) -> Columns | None:
     tables = {history.table for history in schema.histories}
     names = [LABEL, *(field.name for field in schema.fields if field.table in tables)]
     parts, room = [], 2 * _MOST_ROWS  # one user may have any number of rows
-    for split, group in log.groups(SPLITS):
-        origin = group.provenance(schema, [user, TIME, ROW])
+    for split, group, origin in log.provenance(SPLITS, user, TIME, ROW):
         if len(rows := np.flatnonzero((origin[user] != 0) & (mixed(origin[user]) <= limit))[:room]):
             columns = group.read(schema, names) | origin | {GROUP: origin[user]}
             parts.append(taken(columns | {_SPLIT: np.full(group.rows, SPLITS.index(split))}, rows))

@@ -15,7 +15,7 @@ from rec_dist.data.shards import GROUP_ROWS, Columns, blank_row, joined, taken, 
 from rec_dist.data.vocabularies import copy_vocabularies
 from rec_dist.preparation.cuts import SessionSpans, TimeCuts
 from rec_dist.preparation.keys import Keys, mixed
-from rec_dist.preparation.splits import LEFT_OUT, TRAIN, Splits, split_whole, time_cuts
+from rec_dist.preparation.splits import LEFT_OUT, TEST, TRAIN, VALID, Splits, split_whole, time_cuts
 
 MOST_ROWS = 1 << 19
 
@@ -36,8 +36,7 @@ def _units(rows: Columns) -> Keys:
 def _sample(log: StoredLog) -> tuple[Columns, Splits]:
     limit = min(1, MOST_ROWS / log.rows(SPLITS)) * 2.0**64
     parts, splits = [], []
-    for split, group in log.groups(SPLITS):
-        origin = group.provenance(log.schema, [FINGERPRINT, TIME, SESSION])
+    for split, group, origin in log.provenance(SPLITS, FINGERPRINT, TIME, SESSION):
         rows = np.flatnonzero(_units(origin) <= limit)
         parts.append(taken(group.read(log.schema) | origin, rows))
         splits.append(np.full(len(rows), SPLITS.index(split), np.uint8))
@@ -51,6 +50,7 @@ def _clean_splits(schema: Schema, rows: Columns, splits: Splits, audit: Audit) -
         splits = _by_time(schema, rows, ratios) if TIME in rows else _by_session(rows, ratios)
     if "duplicate" in audit.kinds:
         copies = (splits != TRAIN) & np.isin(rows[FINGERPRINT], rows[FINGERPRINT][splits == TRAIN])
+        copies |= (splits == TEST) & np.isin(rows[FINGERPRINT], rows[FINGERPRINT][splits == VALID])
         splits = np.where(copies, np.uint8(LEFT_OUT), splits)
     for name, before, after in zip(SPLITS, ratios, np.bincount(splits, minlength=len(SPLITS)), strict=False):
         if before and not after:

@@ -3,14 +3,25 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from rec_dist.core.printing import shortened
+from rec_dist.core.s3 import S3Path
 from rec_dist.core.schema import LABEL, MISSING_ID, SPLITS, Field, Schema
 from rec_dist.core.storage import Location
 from rec_dist.data.shards import GROUP_ROWS, Columns, RowGroup, joined, row_groups
 from rec_dist.data.vocabularies import load_vocabulary
+from rec_dist.preparation.threads import map_in_threads
 
 TRAINING, HELD_OUT = SPLITS[:1], SPLITS[1:]
+VALIDATION, TESTING = SPLITS[1:2], SPLITS[2:]
+_REQUESTS = 32  # under way at once
+
+
+class Part(NamedTuple):
+    split: str
+    group: RowGroup
+    columns: Columns
 
 
 @dataclass(frozen=True)
@@ -24,8 +35,11 @@ class StoredLog:
     def groups(self, splits: Sequence[str]) -> Iterator[tuple[str, RowGroup]]:
         return ((split, group) for split in splits for group in row_groups(self.folder, self.schema, split))
 
-    def provenance(self, splits: Sequence[str], *names: str) -> Iterator[tuple[str, Columns]]:
-        return ((split, group.provenance(self.schema, names)) for split, group in self.groups(splits))
+    def provenance(self, splits: Sequence[str], *names: str) -> Iterator[Part]:
+        def read(found: tuple[str, RowGroup]) -> Part:
+            return Part(*found, found[1].provenance(self.schema, names))
+
+        return map_in_threads(read, self.groups(splits), _REQUESTS if isinstance(self.folder, S3Path) else 1)
 
     @cached_property
     def training_sample(self) -> Columns:
