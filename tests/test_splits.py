@@ -198,6 +198,23 @@ def test_identity_follows_the_rows_and_nothing_else(tmp_path):
     assert len({usual, identity(relabelled), identity(rows, ratios="7,1,2"), identity(rows, split="random")}) == 4
 
 
+def test_other_rows_with_the_same_labels_contradict(tmp_path):
+    def split(rows, **settings):
+        return Schema.load(prepared(tmp_path, rows, **settings)).splits["test"]
+
+    rows = visits()
+    usual, other = split(rows), split(changed(rows, item=lambda item: item + 1))
+    assert usual.identity == other.identity
+    assert usual.contradicts(other)
+    for settings in (
+        {"ignore": "member", "numeric": "item", "min_count": 9},
+        {"hash_buckets": 7},
+        {"multi": "visit", "separator": "v"},
+    ):
+        assert not usual.contradicts(split(rows, **settings))
+    assert not usual.contradicts(split([row | {"more": n} for n, row in enumerate(rows)]))
+
+
 def test_evaluation_gets_each_rows_number_and_group(tmp_path, monkeypatch):
     in_small_pieces(monkeypatch)
     rows = visits()

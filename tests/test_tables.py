@@ -210,13 +210,22 @@ def test_avazu(tmp_path):
         {"id": 2**64 - 1 - n, "click": n % 2, "hour": 14102100 + n % 3 * 111, "serial": n, "C1": 1005, "ip": "1e5"}
         for n in range(30)
     ]
-    schema = prepare("avazu", save(tmp_path / "train.gz", rows), tmp_path / "data", split="time", min_count=1, **SERIAL)
+    schema = prepare("avazu", save(tmp_path / "train.gz", rows), tmp_path / "data", min_count=1, **SERIAL)
     assert [field.name for field in schema.fields] == ["serial", "hour_hour", "hour_weekday", "C1", "ip"]
     assert [row["split"] for row in decoded(tmp_path / "data")] == [*SPLITS] * 10
-    prepare("avazu", tmp_path / "train.gz", tmp_path / "random", **SERIAL)
+    prepare("avazu", tmp_path / "train.gz", tmp_path / "random", split="random", **SERIAL)
     for row, stored in zip(rows, decoded(tmp_path / "random"), strict=True):
         time = datetime.strptime(str(row["hour"]), "%y%m%d%H")
         assert (stored["hour_hour"], stored["hour_weekday"]) == (str(time.hour), time.strftime("%a"))
+
+
+def test_avazu_splits_by_time_wherever_it_can(tmp_path):
+    rows = [{"id": n, "click": n % 2, "hour": 14102100 + n // 10, "device_ip": n // 2} for n in range(100)]
+    whole, head = save(tmp_path / "whole.csv", rows), save(tmp_path / "head.csv", rows[:20])
+    assert prepare("avazu", whole, tmp_path / "a", session="device_ip").split_name == "time-session"
+    assert prepare("avazu", head, tmp_path / "b").split_name == "random"
+    with pytest.raises(UserError, match="too few different times"):
+        prepare("avazu", head, tmp_path / "c", split="time")
 
 
 def test_a_petastorm_store_is_read_without_unpickling(tmp_path, monkeypatch):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rec_dist.api.paths import PathLike, as_locations
+from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Report, silent
 from rec_dist.core.storage import locate
 
@@ -18,6 +20,8 @@ def prepare(
     files: PathLike | Sequence[PathLike],
     out: PathLike,
     *,
+    workers: int | None = None,
+    address: str | None = None,
     config: PathLike | None = None,
     overwrite: bool = False,
     report: Report = silent,
@@ -28,10 +32,16 @@ def prepare(
     `kind` is table, criteo, avazu, libffm or libsvm for a click log, and amazon, interactions, sequences or comirec
     for users' histories. kgat adds a knowledge graph to those. Keyword `settings` override those in the YAML file
     `config`.
+
+    Several `workers`, or the Ray cluster at `address`, share the work on a click log, and give the same bytes.
     """
     from rec_dist.auditing import audit_data
     from rec_dist.core.settings import read_config
+    from rec_dist.launchers.crews import crew_on_ray
     from rec_dist.preparation import pipeline
 
+    if workers is not None and workers < 1:
+        raise UserError(f"--workers {workers}: expected 1 or more")
+    hire = partial(crew_on_ray, workers, address, report) if address or (workers or 1) > 1 else None
     values = read_config(config) | settings
-    return pipeline.prepare(kind, as_locations(files), locate(out), values, overwrite, audit_data, report)
+    return pipeline.prepare(kind, as_locations(files), locate(out), values, overwrite, hire, audit_data, report)

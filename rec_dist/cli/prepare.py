@@ -8,13 +8,13 @@ from typer import Argument, Context, Option
 
 from rec_dist import api
 from rec_dist.cli.display import print_result, show_progress
-from rec_dist.cli.options import Config, Json, Overwrite, Set, settings_of
+from rec_dist.cli.options import Address, Config, Json, Overwrite, Set, settings_of
 from rec_dist.core.storage import Location, locate
 
 if TYPE_CHECKING:
     from rec_dist.core.schema import Field, Schema
 
-_NOT_SETTINGS = {"kind", "files", "out", "config", "assignments", "overwrite", "as_json"}
+_NOT_SETTINGS = {"kind", "files", "out", "workers", "address", "config", "assignments", "overwrite", "as_json"}
 _ROLES = {"categorical", "numeric", "multi", "history", "dates", "ignore"}
 _FORMATS = (
     "Click logs: table (CSV, TSV, JSON lines, Parquet), criteo, avazu, libffm or libsvm. "
@@ -28,6 +28,7 @@ _SPLITS = (
 _TIME = "Dates or numbers, to train on the past and test on the future. Criteo, libffm and libsvm: row or day."
 _USER = "Default: the one with a usual name, such as user_id. Click logs: what --split user keeps whole."
 _CUTS = "Where validation and test start, in place of --ratios: 2024-05-01,2024-05-08."
+_WORKERS = "Click logs: Ray workers of one CPU each. Default: this process, or with --address all free CPUs, up to 64."
 _MIN_COUNT = "Rarer values share one id (default: 2 to 10). Histories drop rarer items and users (comirec: 5)."
 
 _behaviour = partial(Option, metavar="COL", rich_help_panel="Users' histories")
@@ -76,6 +77,8 @@ def prepare(
     hash_buckets: Annotated[int | None, _encoding(help="Hash each categorical field to this many ids.")] = None,
     dense: Annotated[str | None, _encoding(help="Numbers as bucket (default), vector, raw, or drop.")] = None,
     protocol: Annotated[str | None, _encoding(help="Histories: din or comirec. Criteo: bars or autoint.")] = None,
+    workers: Annotated[int | None, Option(help=_WORKERS)] = None,
+    address: Address = None,
     config: Config = None,
     assignments: Set = None,
     overwrite: Overwrite = False,
@@ -88,7 +91,17 @@ def prepare(
     settings = {name: ",".join(flags[name]) if name in _ROLES else flags[name] for name in flags.keys() - _NOT_SETTINGS}
     settings |= settings_of(api.prepare, assignments)
     with show_progress() as report:
-        schema = api.prepare(kind, files, out, config=config, overwrite=overwrite, report=report, **settings)
+        schema = api.prepare(
+            kind,
+            files,
+            out,
+            workers=workers,
+            address=address,
+            config=config,
+            overwrite=overwrite,
+            report=report,
+            **settings,
+        )
     splits = {name: part.rows for name, part in schema.splits.items()}
     rows = sum(splits.values())
     values, lines = _sequence_summary(schema, locate(out)) if schema.sequences else _field_summary(schema, rows)

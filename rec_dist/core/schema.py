@@ -117,6 +117,11 @@ class Split(Record):
     provenance: tuple[Shard, ...] = ()  # one for each shard
     period: tuple[float, float] | None = None  # the first and last time
     identity: str | None = None  # a digest of which input rows it holds, and of their labels
+    columns: dict[str, str] = {}  # noqa: RUF012  # a digest of each raw column of ids, in a sample of those rows
+
+    def contradicts(self, other: "Split") -> bool:
+        """Either may have columns that the other lacks, and still hold the same rows."""
+        return any(other.columns.get(name, digest) != digest for name, digest in self.columns.items())
 
     @property
     def rows(self) -> int:

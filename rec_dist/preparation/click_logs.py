@@ -1,57 +1,54 @@
-"""A click log to shards, in three streaming passes.
+"""A click log to shards, in three streaming passes that any number of ranks can share.
 
 1. Read: parse the files, and set each block aside as provisional codes and numbers.
 2. Shuffle: now that the rows are counted, split them, take note of the training rows, and deal rows to buckets.
 3. Write: turn codes and numbers into ids, and each bucket into one shard per split.
+
+A row's place and split follow from its number in the input, and ids from counts, so the ranks leave no trace.
 """
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Progress, Report
-from rec_dist.core.schema import FINGERPRINT, LABEL, ROW, SESSION, SPLITS, TIME, WEIGHT, Field, Schema
+from rec_dist.core.schema import SESSION, SPLITS, Field, Schema
 from rec_dist.core.storage import Location
-from rec_dist.data.provenance import provenance_layout, provenance_name
-from rec_dist.data.shards import GROUP_ROWS, Columns, shard_layout, write_columns, write_shard
-from rec_dist.preparation.blocks import Block
+from rec_dist.data.provenance import provenance_layout
+from rec_dist.data.shards import GROUP_ROWS, joined, shard_layout
 from rec_dist.preparation.counting import ValueCounter
+from rec_dist.preparation.crews import Crew, Hire
 from rec_dist.preparation.cuts import check_filled, why_left_out
-from rec_dist.preparation.days import check_order, day_of
+from rec_dist.preparation.days import check_order
+from rec_dist.preparation.dealing import Dealer, Output
 from rec_dist.preparation.files import RawFiles
-from rec_dist.preparation.fingerprints import RowSample, fingerprints, raw_keys, with_labels
-from rec_dist.preparation.fitting import FieldFitter, with_vocabulary
-from rec_dist.preparation.formats import Plan
-from rec_dist.preparation.keys import Codes, Keys
+from rec_dist.preparation.fitting import FieldFitter, fit_fields, with_vocabulary
+from rec_dist.preparation.formats import USER, Plan
 from rec_dist.preparation.packing import Packing
-from rec_dist.preparation.parsing import Parser
-from rec_dist.preparation.pieces import Piece, Pieces
+from rec_dist.preparation.pieces import Pieces
+from rec_dist.preparation.reading import Reader, read_files
+from rec_dist.preparation.row_samples import column_digests, repeat_chance
 from rec_dist.preparation.settings import PrepareSettings
-from rec_dist.preparation.shuffling import Shuffler
-from rec_dist.preparation.splits import LEFT_OUT, TRAIN, Positions, Splits
-from rec_dist.preparation.splitters import USER, choose_splitter
+from rec_dist.preparation.splits import LEFT_OUT, TRAIN, FewTimesError
+from rec_dist.preparation.splitters import Splitter, choose_splitter
 from rec_dist.preparation.tallies import Tally
-from rec_dist.preparation.threads import map_in_threads
 
 BUCKET_ROWS = 1 << 19
 BUCKET_WORDS = 1 << 25  # wide rows and long lists make for buckets of fewer rows
 
 
 def prepare_clicks(
-    inputs: Sequence[RawFiles], folder: Location, plan: Plan, settings: PrepareSettings, report: Report
+    inputs: Sequence[RawFiles], folder: Location, plan: Plan, settings: PrepareSettings, hire: Hire, report: Report
 ) -> Schema:
     paths = [path for files in inputs for path in files.paths]
     if all(field.kind == "raw" for field in plan.fields):
         raise UserError(f"{paths[0]} gives no field with a table, and the models need one: ids, lists or buckets")
     check_order(paths, plan.source)
-    with TemporaryDirectory(dir=folder if isinstance(folder, Path) else None) as scratch:
-        job = _Preparation(plan, settings, folder, Path(scratch), report)
+    with hire(folder if isinstance(folder, Path) else None) as crew:
+        job = _Preparation(crew, plan, settings, folder, report)
         job.read(inputs)
         schema = job.write(job.shuffle())
     if schema.splits["train"].clicks in (0, schema.splits["train"].rows):
@@ -59,128 +56,95 @@ def prepare_clicks(
     return schema
 
 
-class _SetAside(NamedTuple):
-    path: Path
-    keys: list[Keys]  # of each raw column
-    words: int
-    stored_bytes: int
-
-
 class _Preparation:
-    def __init__(self, plan: Plan, settings: PrepareSettings, folder: Location, scratch: Path, report: Report) -> None:
-        self._source, self._settings, self._report = plan.source, settings, report
-        self._folder, self._scratch = folder, scratch
-        self._weighted = plan.source.weight is not None
-        self._id_columns = {name: raw for name, raw in ((SESSION, plan.source.session), (USER, plan.user)) if raw}
-        self._counters = {name: ValueCounter() for name in self._id_columns}
-        self._parser = Parser(plan.source, plan.fields, True, timed=True, id_columns=[*self._id_columns.values()])
-        self._fitter = FieldFitter(plan.fields, settings)
-        self._provenance = provenance_layout(plan.source)
+    def __init__(self, crew: Crew, plan: Plan, settings: PrepareSettings, folder: Location, report: Report) -> None:
+        self._crew, self._plan, self._settings, self._folder, self._report = crew, plan, settings, folder, report
+        self._ranks = range(len(crew.scratch))
+        self._ids = {name: crew.place(0, ValueCounter) for name in plan.id_columns}  # splits need one code for each
+        self._fitters = [crew.place(n, FieldFitter, plan.fields, settings.counts_held_out_rows) for n in self._ranks]
         users = [pa.field(USER, pa.int32())] if plan.user else []
-        self._packing = Packing(pa.schema([*shard_layout(plan.fields, self._weighted), *self._provenance, *users]))
-        self._pieces = Pieces(self._packing, settings.seed, timed_by_row=plan.source.order == "row")
-        self._sample = RowSample()
-        self._words = 0
+        layout = [*shard_layout(plan.fields, bool(plan.source.weight)), *provenance_layout(plan.source), *users]
+        self._pieces = Pieces(Packing(pa.schema(layout)), settings.seed, timed_by_row=plan.source.order == "row")
 
     def read(self, inputs: Sequence[RawFiles]) -> None:
-        done, total = 0, sum(files.stored_bytes for files in inputs)
-        for origin, files in enumerate(inputs):
-            blocks = enumerate(self._parser.blocks(files), len(self._pieces))
-            for path, keys, words, stored_bytes in map_in_threads(self._set_aside, blocks):
-                self._pieces.add(path, origin, len(keys[0]))
-                self._sample.add(keys)
-                self._words += words
-                done += stored_bytes
-                self._report(Progress("reading", done, total, f"{sum(self._pieces.rows):,} rows"))
+        crew, plan, pieces, fitters = self._crew, self._plan, self._pieces, self._fitters
+        readers = [
+            crew.place(n, Reader, n, crew.scratch[n], plan, pieces.packing, fitters[n], self._ids) for n in self._ranks
+        ]
+        read_files(inputs, self._folder, crew, readers, pieces, self._report)
+        fitting = 1 << max(1, BUCKET_WORDS * sum(pieces.rows) // pieces.words).bit_length() - 1
+        rows = min(BUCKET_ROWS, fitting)
+        self._buckets = range(-(-sum(pieces.rows) // rows))
+        self._dealers = [
+            crew.place(n, Dealer, crew.scratch[n], crew.threads, plan, pieces.of_rank(n), rows, fitters[n])
+            for n in self._ranks
+        ]
 
-    def _set_aside(self, numbered: tuple[int, Block]) -> _SetAside:
-        number, block = numbered
-        rows, path = self._parser.parse(block), self._scratch / f"{number}.block"
-        keys = raw_keys(rows, self._source)
-        columns = self._fitter.provisional(rows.features, keys) | rows.targets
-        columns |= {name: self._counters[name].code(rows.ids[raw]) for name, raw in self._id_columns.items()}
-        columns[FINGERPRINT] = with_labels(fingerprints([*keys.values()]), columns[LABEL])
-        columns[ROW] = np.zeros(len(rows), np.int64)  # `Pieces` fills this in, and any times by row
-        if self._source.timed:
-            columns[TIME] = np.full(len(rows), float(day_of(block.path) or 0)) if rows.times is None else rows.times
-        packed = self._packing.pack(columns)
-        packed.save(path)
-        return _SetAside(path, [*keys.values()], packed.cells.size + packed.entries.size, block.stored_bytes)
-
-    def shuffle(self) -> Shuffler:
-        pieces, total = self._pieces, sum(self._pieces.rows)
-        splitter = choose_splitter(pieces, self._counters, self._settings, self._source)
-        fitting = 1 << max(1, BUCKET_WORDS * total // self._words).bit_length() - 1
-        shuffler = Shuffler(self._scratch, total, self._packing.columns, self._packing.lists, min(BUCKET_ROWS, fitting))
+    def shuffle(self) -> int:
+        """Return the number of training rows."""
+        splitter, source = self._splitter(), self._plan.source
         rows, weights = np.zeros(LEFT_OUT + 1, np.int64), np.zeros(LEFT_OUT + 1)  # by split
-        times: list[float] = []  # the first and last of each piece
-
-        def deal(piece: Piece) -> tuple[Splits, Columns]:
-            packed, positions = pieces.take(piece), pieces.positions(piece)
-            columns, ready_made = self._packing.unpack(packed), piece.origin != TRAIN
-            splits = np.full(piece.rows, piece.origin, np.uint8) if ready_made else splitter(columns, positions)
-            self._fitter.observe(columns, splits == TRAIN, positions)
-            if SESSION in columns:
-                self._counters[SESSION].count(columns[SESSION])
-            shuffler.put(packed, positions, splits)
-            return splits, columns
-
-        for done, (splits, columns) in enumerate(map_in_threads(deal, pieces), 1):
-            rows += np.bincount(splits, minlength=len(rows))
-            weights += np.bincount(splits, columns.get(WEIGHT), len(rows))
-            times += [columns[TIME].min(), columns[TIME].max()] if TIME in columns else []
-            self._report(Progress("shuffling", done, len(pieces)))
+        times: list[float] = []
+        streams = [dealer.deal(splitter, self._ids.get(SESSION)) for dealer in self._dealers]
+        for done, dealt in enumerate(self._crew.merged(streams), 1):
+            rows += dealt.rows
+            weights += dealt.weights
+            times += dealt.times
+            self._report(Progress("shuffling", done, len(self._pieces)))
         if self._settings.by_time:
-            check_filled(rows, self._settings, " to ".join(map(self._source.time_text, (min(times), max(times)))))
+            check_filled(rows, self._settings, " to ".join(map(source.time_text, (min(times), max(times)))))
         if rows[LEFT_OUT]:
-            self._report(Message(f"left out {rows[LEFT_OUT]:,} of {total:,} rows: {why_left_out(self._settings)}"))
+            self._report(Message(f"left out {rows[LEFT_OUT]:,} of {sum(rows):,} rows: {why_left_out(self._settings)}"))
         for split, count, weight in zip(SPLITS, rows, weights, strict=False):
             if count and not weight:
-                raise UserError(f"column {self._source.weight}: all {split} rows have the weight 0")
-        return shuffler
+                raise UserError(f"column {source.weight}: all {split} rows have the weight 0")
+        return int(rows[TRAIN])
 
-    def write(self, shuffler: Shuffler) -> Schema:
-        min_count = self._fitter.finish(self._folder)
+    def write(self, training_rows: int) -> Schema:
+        crew, dealers, source = self._crew, self._dealers, self._plan.source
+        sample = joined(list(crew.merged([dealer.sample() for dealer in dealers])))
+        min_count = self._settings.min_count or min(max(2, 2 * len(str(training_rows)) - 4), 10)
+        fields = fit_fields(self._plan.fields, crew, self._fitters, min_count, self._folder)
         sessions, session_ids = None, None
-        if SESSION in self._counters:
-            sessions, session_ids = with_vocabulary(
-                Field(name=SESSION, kind="category"), self._counters[SESSION], 1, self._folder
+        if SESSION in self._ids:
+            vocabulary, session_ids = self._ids[SESSION].choose(1)
+            sessions = with_vocabulary(Field(name=SESSION, kind="category"), vocabulary.values, self._folder)
+        for dealer in dealers:
+            dealer.begin_output(Output(self._folder, fields, session_ids, GROUP_ROWS))
+        written = {}
+        streams = [dealer.write(self._buckets[rank :: len(dealers)], dealers) for rank, dealer in enumerate(dealers)]
+        for number, tallies in crew.merged(streams):
+            written[number] = tallies
+            self._report(Progress("writing", len(written), len(self._buckets)))
+        splits = {
+            name: Tally.total(written[n][split] for n in self._buckets).split(
+                GROUP_ROWS, column_digests(sample, fields, split)
             )
-        tallies = {split: Tally() for split in SPLITS}
-        buckets = map_in_threads(partial(self._write_bucket, shuffler, session_ids), range(shuffler.buckets))
-        for done, written in enumerate(buckets, 1):
-            for split, tally in written.items():
-                tallies[split].include(tally)
-            self._report(Progress("writing", done, shuffler.buckets))
+            for split, name in enumerate(SPLITS)
+        }
         return Schema(
-            fields=tuple(self._fitter.fields),
-            splits={split: tally.split(GROUP_ROWS) for split, tally in tallies.items()},
-            weighted=self._weighted,
-            source=self._source,
+            fields=tuple(fields),
+            splits=splits,
+            weighted=bool(source.weight),
+            source=source,
             sessions=sessions,
-            repeat_chance=self._sample.repeat_chance(),
+            repeat_chance=repeat_chance(sample, sum(self._pieces.rows)),
             prepared_with=self._settings.model_dump(mode="json") | {"min_count": min_count},
         )
 
-    def _write_bucket(self, shuffler: Shuffler, session_ids: Codes | None, number: int) -> dict[str, Tally]:
-        bucket = shuffler.take(number)
-
-        def write(split: str, rows: Positions) -> Tally:
-            tally, origins = Tally(), []
-
-            def group(start: int) -> Columns:
-                columns = self._packing.unpack(bucket.take(rows[start : start + GROUP_ROWS]))
-                if session_ids is not None:
-                    columns[SESSION] = session_ids[columns[SESSION]]
-                tally.count(columns)
-                origins.append({name: columns[name].copy() for name in self._provenance.names})  # frees the rest
-                return columns | self._fitter.final(columns)
-
-            name, groups = f"{split}/{number:05}.parquet", map(group, range(0, len(rows), GROUP_ROWS))
-            tally.shards.append(write_shard(self._folder, name, self._fitter.fields, groups, self._weighted))
-            tally.provenance.append(
-                write_columns(self._folder, provenance_name(split, number), self._provenance, origins)
+    def _splitter(self) -> Splitter:
+        try:
+            return choose_splitter(
+                lambda look: self._crew.merged([dealer.scan(look) for dealer in self._dealers]),
+                self._pieces.rows[TRAIN],
+                self._ids,
+                self._settings,
+                self._plan.source,
             )
-            return tally
-
-        return {split: write(split, rows) for index, split in enumerate(SPLITS) if len(rows := bucket.rows_of(index))}
+        except FewTimesError:
+            if "split" in self._settings.model_fields_set:
+                raise
+        # The split by time was only the format's default, and the first rows of Avazu are all of one hour.
+        self._report(Message("there are too few different times to split by, so the split is random"))
+        self._settings = self._settings.model_copy(update={"split": "random"})
+        return self._splitter()

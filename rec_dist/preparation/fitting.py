@@ -1,6 +1,6 @@
 """What the fields learn from the training rows: vocabularies and quantiles."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,11 @@ from rec_dist.data.shards import Columns
 from rec_dist.data.vocabularies import save_vocabulary
 from rec_dist.preparation.blocks import Cells
 from rec_dist.preparation.cells import list_lengths
-from rec_dist.preparation.counting import ValueCounter
+from rec_dist.preparation.counting import Counted, ValueCounter, added_up
+from rec_dist.preparation.crews import Crew
 from rec_dist.preparation.encoding import convert_fields, encode_without_vocabulary, tokens
 from rec_dist.preparation.keys import Codes, Keys
 from rec_dist.preparation.quantiles import encode_quantiles, fit_quantiles
-from rec_dist.preparation.settings import PrepareSettings
 from rec_dist.preparation.splits import Positions
 from rec_dist.preparation.threads import map_in_threads
 
@@ -25,22 +25,39 @@ QUANTILE_SAMPLE_ROWS = 1 << 18
 _QUANTILE_SAMPLE_CELLS = 1 << 26
 
 
-def with_vocabulary(field: Field, counter: ValueCounter, min_count: int, folder: Location) -> tuple[Field, Codes]:
-    """Choose and save it. Return the field as it then is, and the final id of each code."""
-    vocabulary, ids = counter.choose(min_count)
-    crc32 = save_vocabulary(folder, field, vocabulary.values)
-    return field.model_copy(update={"size": vocabulary.size, "vocabulary_crc32": crc32}), ids
+def with_vocabulary(field: Field, values: pa.Array, folder: Location) -> Field:
+    """Save it, and return the field as it then is."""
+    crc32 = save_vocabulary(folder, field, values)
+    return field.model_copy(update={"size": len(values) + 2, "vocabulary_crc32": crc32})
+
+
+def fit_fields(
+    fields: Sequence[Field], crew: Crew, fitters: Sequence["FieldFitter"], min_count: int, folder: Location
+) -> list[Field]:
+    """Settle the fields from what each rank's fitter has observed, and save their vocabularies."""
+    owners = [field for field in fields if field.transform == "quantile" or (field.has_vocabulary and not field.shares)]
+    streams = [
+        fitter.fit(owners[rank :: len(fitters)], fitters, min_count, folder, crew.threads)
+        for rank, fitter in enumerate(fitters)
+    ]
+    fitted = {
+        f.name: {"size": f.size, "vocabulary_crc32": f.vocabulary_crc32, "edges": f.edges} for f in crew.merged(streams)
+    }
+    return [field.model_copy(update=fitted.get(field.table)) for field in fields]
 
 
 class FieldFitter:
-    """Gives rows a `provisional` form before the split is known, and their `final` one once it has seen them all."""
+    """Gives one rank's rows a `provisional` form before the split is known, and their `final` one after fitting."""
 
-    def __init__(self, fields: Sequence[Field], settings: PrepareSettings) -> None:
-        self.fields, self._settings = list(fields), settings
-        self._counters = {field.table: ValueCounter() for field in fields if field.has_vocabulary}
-        self._samples: dict[str, list[NDArray[np.float32]]] = {f.name: [] for f in fields if f.transform == "quantile"}
+    def __init__(self, fields: Sequence[Field], counts_held_out_rows: bool) -> None:
+        self._fields, self._counts_held_out_rows = fields, counts_held_out_rows
+        self._counters = {
+            field.table: ValueCounter(None if field.kind == "category" else pa.float64())
+            for field in fields
+            if field.has_vocabulary
+        }
+        self._samples = {field.name: [np.zeros(0, np.float32)] for field in fields if field.transform == "quantile"}
         self._sample_rows = min(QUANTILE_SAMPLE_ROWS, _QUANTILE_SAMPLE_CELLS // max(1, len(self._samples)))
-        self._training_rows: list[int] = []
         self._final_ids: dict[str, Codes] = {}
 
     def provisional(self, features: Cells, cell_keys: Mapping[str, Keys]) -> Columns:
@@ -52,14 +69,13 @@ class FieldFitter:
                 return np.asarray(column, np.float32)
             return encode_without_vocabulary(field, column)
 
-        return convert_fields(self.fields, features, convert)
+        return convert_fields(self._fields, features, convert)
 
     def observe(self, columns: Columns, training: NDArray[np.bool_], positions: Positions) -> None:
         """Take note of provisional rows. The first of the shuffled `positions` are a sample of any size."""
-        self._training_rows.append(int(training.sum()))
-        counted = training | self._settings.counts_held_out_rows
+        counted = training | self._counts_held_out_rows
         rows, sampled = np.flatnonzero(counted), np.flatnonzero(training & (positions < self._sample_rows))
-        for field in self.fields:
+        for field in self._fields:
             column = columns[field.name]
             if field.name in self._samples:
                 self._samples[field.name].append(column.view(np.float32).take(sampled))
@@ -68,27 +84,47 @@ class FieldFitter:
             elif field.has_vocabulary:
                 self._counters[field.table].count(column.take(rows))
 
-    def finish(self, folder: Location) -> int:
-        """Settle the fields and save their vocabularies. Return the `min_count` that applied."""
-        digits = len(str(sum(self._training_rows)))
-        min_count = self._settings.min_count or min(max(2, 2 * digits - 4), 10)
+    def keyed(self, columns: Columns) -> Columns:
+        """Provisional rows with keys in place of codes, which makes them the same on any rank."""
 
-        def choose(field: Field) -> tuple[str, dict[str, Any]]:
-            field, self._final_ids[field.name] = with_vocabulary(
-                field, self._counters.pop(field.name), min_count, folder
+        def convert(field: Field, column: Any) -> Keys:
+            if field.has_vocabulary:
+                return self._counters[field.table].keys.take(np.asarray(column))
+            return np.asarray(column).view(np.uint32).astype(np.uint64)
+
+        return convert_fields(self._fields, columns, convert)
+
+    def fit(
+        self, fields: Sequence[Field], fitters: Sequence["FieldFitter"], min_count: int, folder: Location, threads: int
+    ) -> Iterator[Field]:
+        """These fields, for all ranks. Each adds up a part of the counts, so that none holds all the rare values."""
+
+        def fit(field: Field) -> Field:
+            if field.transform == "quantile":
+                return fit_quantiles(field, np.concatenate([fitter.sample(field.name) for fitter in fitters]))
+            parts = map_in_threads(
+                lambda rank: fitters[rank].frequent(field.name, rank, fitters, min_count), range(len(fitters)), threads
             )
-            return field.name, field.model_dump(include={"size", "vocabulary_crc32"})
+            kept = added_up(list(parts)).ranked()
+            for fitter in fitters:
+                fitter.adopt(field.name, kept.keys)
+            return with_vocabulary(field, kept.values, folder)
 
-        chosen = dict(map_in_threads(choose, [field for field in self.fields if field.name in self._counters]))
-        self.fields = [
-            fit_quantiles(field, np.concatenate(self._samples.pop(field.name)))
-            if field.name in self._samples
-            else field.model_copy(update=chosen.get(field.table))
-            for field in self.fields
-        ]
-        return min_count
+        yield from map_in_threads(fit, fields, threads)
 
-    def final(self, columns: Columns) -> Columns:
+    def sample(self, name: str) -> NDArray[np.float32]:
+        return np.concatenate(self._samples.pop(name))
+
+    def counted(self, table: str, part: int, parts: int) -> Counted:
+        return self._counters[table].counted(part, parts)
+
+    def frequent(self, table: str, part: int, fitters: Sequence["FieldFitter"], min_count: int) -> Counted:
+        return added_up([fitter.counted(table, part, len(fitters)) for fitter in fitters]).frequent(min_count)
+
+    def adopt(self, table: str, vocabulary: Keys) -> None:
+        self._final_ids[table] = self._counters.pop(table).final_ids(vocabulary)
+
+    def final(self, fitted: Sequence[Field], columns: Columns) -> Columns:
         def convert(field: Field, column: Any) -> NDArray[Any]:
             if field.has_vocabulary:
                 return self._final_ids[field.table].take(np.asarray(column))
@@ -96,4 +132,4 @@ class FieldFitter:
                 return encode_quantiles(field, column.view(np.float32))
             return np.asarray(column)
 
-        return convert_fields(self.fields, columns, convert)
+        return convert_fields(fitted, columns, convert)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Report
-from rec_dist.core.schema import OWN_COLUMNS, Field, Source
+from rec_dist.core.schema import OWN_COLUMNS, SESSION, Field, Source
 from rec_dist.core.settings import refuse_unknown
 from rec_dist.preparation.blocks import check_column_count, parse_blocks
 from rec_dist.preparation.candidates import with_candidates
@@ -20,6 +20,7 @@ from rec_dist.preparation.roles import ColumnSample, Role, Survey
 from rec_dist.preparation.settings import AvazuSettings, CriteoSettings, DenseSettings, PrepareSettings, TableSettings
 from rec_dist.preparation.sparse import LIBSVM_COLUMN, SparseBlock, libffm_column
 
+USER = "__user__"
 _BESIDE_FIELDS = ("weight", "time", "session", "group", "user")
 _USUAL_USERS = ("user_id", "user", "userid", "uid")
 
@@ -28,6 +29,11 @@ class Plan(NamedTuple):
     source: Source
     fields: list[Field]  # in their final order; those that depend on the training rows get their sizes later
     user: str | None = None  # the column that a split by user goes by
+
+    @property
+    def id_columns(self) -> dict[str, str]:
+        """The raw columns of what a split may keep whole."""
+        return {name: raw for name, raw in ((SESSION, self.source.session), (USER, self.user)) if raw}
 
 
 class Format(NamedTuple):

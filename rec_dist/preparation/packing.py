@@ -1,5 +1,6 @@
 """Rows on their way to the shards, as int32 words that are quick to store and to move."""
 
+from collections.abc import Sequence
 from itertools import accumulate, pairwise, starmap
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -18,6 +19,15 @@ Words = NDArray[np.int32]
 class Packed(NamedTuple):
     cells: Words  # [columns, rows]; the last columns are the lengths of lists
     entries: Words  # of those lists, column after column
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self], lists: int) -> Self:
+        """Of rows that have so many `lists`."""
+        if len(parts) == 1:
+            return parts[0]
+        by_part = [np.split(part.entries, part.cells[len(part.cells) - lists :].sum(1).cumsum()) for part in parts]
+        entries = [entries for column in zip(*by_part, strict=True) for entries in column]
+        return cls(np.concatenate([part.cells for part in parts], axis=1), np.concatenate(entries))
 
     def save(self, path: Path) -> None:
         with path.open("wb") as file:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from rec_dist.core.errors import UserError
 from rec_dist.core.schema import GROUP, LABEL, WEIGHT, Field, Source
 from rec_dist.core.storage import Location
 from rec_dist.data.entries import as_lists
@@ -38,12 +39,17 @@ def read_blocks(
     files: RawFiles, source: Source, wanted: Collection[str] | None, labelled: bool = True
 ) -> Iterator[Block]:
     """All rows in order, in blocks that can be read side by side. `wanted` is None for all columns."""
-    unmet, block = list(wanted or ()), None
+    unmet: dict[str, UserError] | None = None
     for block in files.blocks(lambda path: _read_file(path, source, wanted, labelled)):
-        unmet = [column for column in unmet if not block.has(column)]
+        unmet = still_lacking(block, (wanted or ()) if unmet is None else unmet)
         yield block
-    if unmet and block:  # JSON may leave a key out of a row, but not out of all
-        raise block.lacking(unmet[0])
+    if unmet:
+        raise next(iter(unmet.values()))
+
+
+def still_lacking(block: Block, columns: Collection[str]) -> dict[str, UserError]:
+    """JSON may leave a key out of a row, but not out of all. Each comes with what to say if no other block has it."""
+    return {column: block.lacking(column) for column in columns if not block.has(column)}
 
 
 def decimal_marks(source: Source, block: Block) -> str:
@@ -110,7 +116,7 @@ class Parser:
         self.wanted = list(dict.fromkeys([*filter(None, others), *columns]))
         self._numeric = [field.raw_column for field in fields if field.kind != "category"]
         self._widths = {field.raw_column: field.part + 1 for field in fields if isinstance(field.part, int)}
-        self._negative_labels: dict[Location, int] = {}
+        self.negative_labels: dict[Location, int] = {}
 
     def blocks(self, files: RawFiles, kept: Sequence[str] = ()) -> Iterator[Block]:
         return read_blocks(files, self._source, [*self.wanted, *kept], self._labelled)
@@ -160,6 +166,6 @@ class Parser:
             return (cells.as_present_numbers(column) > 0).astype(np.int32)
         labels = cells.as_labels(column)
         if len(negatives := labels[labels < 1]):
-            usual = self._negative_labels.setdefault(path, negatives[0])
+            usual = self.negative_labels.setdefault(path, int(negatives[0]))
             cells.refuse((labels < 1) & (labels != usual), column, "found {}, but labels are 0/1 or -1/1, not both")
         return np.maximum(labels, 0)

@@ -1,7 +1,8 @@
 """Blocks of rows that have been parsed and set aside, until the split is known."""
 
+from copy import copy
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,8 @@ from rec_dist.preparation.splits import Positions, shuffled_positions
 
 
 class Piece(NamedTuple):
-    path: Path
+    rank: int
+    path: Path  # on that rank's disk
     origin: int  # TRAIN for the rows to be split, or the split that came ready-made
     first_row: int  # among those of its origin
     rows: int
@@ -23,12 +25,20 @@ class Pieces(list[Piece]):
     """Blocks are parsed side by side, before it is known how many rows precede them, and so numbered on loading."""
 
     def __init__(self, packing: Packing, seed: int, timed_by_row: bool) -> None:
-        self._packing, self._seed, self._timed_by_row = packing, seed, timed_by_row
+        self.packing, self._seed, self._timed_by_row = packing, seed, timed_by_row
         self.rows = [0, 0, 0]  # by origin
+        self.words = 0
 
-    def add(self, path: Path, origin: int, rows: int) -> None:
-        self.append(Piece(path, origin, self.rows[origin], rows))
+    def add(self, rank: int, path: Path, origin: int, rows: int, words: int) -> None:
+        self.append(Piece(rank, path, origin, self.rows[origin], rows))
         self.rows[origin] += rows
+        self.words += words
+
+    def of_rank(self, rank: int) -> Self:
+        """With the totals of all."""
+        own = copy(self)
+        own[:] = [piece for piece in self if piece.rank == rank]
+        return own
 
     def positions(self, piece: Piece) -> Positions:
         """Each origin is shuffled by itself, so that ready-made splits do not change the training rows' order."""
@@ -37,14 +47,14 @@ class Pieces(list[Piece]):
 
     def column(self, piece: Piece, name: str) -> NDArray[Any]:
         numbers = self._numbers(piece)
-        return np.array(numbers[name] if name in numbers else self._packing.single(Packed.mapped(piece.path), name))
+        return np.array(numbers[name] if name in numbers else self.packing.single(Packed.mapped(piece.path), name))
 
     def take(self, piece: Piece) -> Packed:
         """Once for each piece, which then frees its space."""
         packed = Packed.load(piece.path)
         piece.path.unlink()
         for name, column in self._numbers(piece).items():
-            self._packing.replace(packed, name, column)
+            self.packing.replace(packed, name, column)
         return packed
 
     def _numbers(self, piece: Piece) -> Columns:

@@ -14,6 +14,7 @@ from rec_dist.core.storage import Location, is_inside
 from rec_dist.data.provenance import PROVENANCE_FILES
 from rec_dist.data.vocabularies import VOCABULARY_FILES
 from rec_dist.preparation.click_logs import prepare_clicks
+from rec_dist.preparation.crews import Hire, own_process
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.formats import FORMATS, Plan
 from rec_dist.preparation.sequences.pipeline import SEQUENCE_FILES, SEQUENCE_FORMATS, prepare_sequences
@@ -30,10 +31,16 @@ def prepare(
     out: Location,
     values: Mapping[str, Any],
     overwrite: bool,
+    hire: Hire | None,
     audit: Callable[[Location, Schema], Audit],
     report: Report,
 ) -> Schema:
+    """In this process, unless there is a crew to `hire`."""
     refuse_unknown([kind], [*FORMATS, *SEQUENCE_FORMATS], "format")
+    if hire and kind in SEQUENCE_FORMATS:
+        raise UserError(
+            f"--workers and --address are for click logs: {kind} is prepared in one process, on its threads"
+        )
     settings = (FORMATS[kind].settings if kind in FORMATS else SEQUENCE_FORMATS[kind]).parse(values)
     inputs = [RawFiles.find(names) for names in (paths, *settings.other_inputs)]
     _check_inputs(inputs, out)
@@ -45,7 +52,7 @@ def prepare(
         else:
             plan = FORMATS[kind].plan(inputs[TRAIN], settings, report)
             _refuse_idle(values, plan)
-            schema = prepare_clicks(inputs, folder, plan, settings, report)
+            schema = prepare_clicks(inputs, folder, plan, settings, hire or own_process, report)
         schema.save(folder)
         audited = audit(folder, schema)
         audited.save(folder)

@@ -23,6 +23,7 @@ _Columns = Annotated[_Names, Field(exclude=True)]
 Text = Annotated[str | None, Field(min_length=1, exclude=True)]
 _Spelled = Annotated[str, BeforeValidator(str)]  # YAML makes dates and numbers of what it can
 _Listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else str(value).split(","))
+_ClickSplit = Literal["random", "time", "session", "user", "time-session", "folds"]
 Ratios = Annotated[tuple[NonNegativeFloat, ...], CommaSeparated]
 
 
@@ -86,7 +87,7 @@ class SplitSettings(Settings):
 
 
 class PrepareSettings(SplitSettings):
-    split: Literal["random", "time", "session", "user", "time-session", "folds"] = "random"
+    split: _ClickSplit = "random"
     time: Text = None  # a table's column, or else `row` or `day`
     min_count: PositiveInt | None = None
     hash_buckets: Annotated[int, Field(gt=0, lt=2**31 - 1)] | None = None
@@ -169,6 +170,11 @@ class TableSettings(DenseSettings):
 
 
 class AvazuSettings(TableSettings):
+    split: _ClickSplit = "time"
     label: Annotated[str, Field(exclude=True)] = "click"
     time: Text = "hour"
     date_format: Text = "%y%m%d%H"
+
+    @classmethod
+    def _implied_by(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return super()._implied_by({"time": "hour"} | values if values.get("session") else values)

@@ -12,18 +12,21 @@ from rec_dist.preparation.packing import Packed, Words
 from rec_dist.preparation.splits import Positions, Splits
 
 _TILE_ROWS = 64  # few enough to stay in the cache while each column takes its turn
+LEAST_APPENDED_ROWS = 64  # to each bucket on average, or the appends would grow as the square of the rows
 
 
 class Bucket:
-    """A run of positions, in memory."""
+    """One rank's rows of a run of positions, in memory."""
 
     def __init__(self, records: Words, entries: Words, lists: int) -> None:
         self._records, self._entries = records, entries
         self._lengths = slice(records.shape[1] - 1 - lists, -1)
         self._starts = _bounds(records[:, self._lengths].sum(1))
-        self._order = np.empty(len(records), np.int64)
-        self._order[records[:, -1] >> 2] = np.arange(len(records))
-        self._splits = records[self._order, -1] & 3
+        self.places = records[:, -1].copy()  # these sort as the positions do
+        slots = np.full((self.places.max(initial=0) >> 2) + 1, -1, np.int64)
+        slots[self.places >> 2] = np.arange(len(records))
+        self._order = slots[slots >= 0]
+        self._splits = self.places[self._order] & 3
 
     def rows_of(self, split: int) -> Positions:
         """In shuffled order."""
@@ -45,13 +48,27 @@ class Shuffler:
     """
 
     def __init__(self, folder: Path, rows: int, columns: int, lists: int, bucket_rows: int) -> None:
-        self.buckets = -(-rows // bucket_rows)
         self._folder, self._columns, self._lists, self._bucket_rows = folder, columns, lists, bucket_rows
-        self._locks = [Lock() for _ in range(self.buckets)]
+        self._locks = [Lock() for _ in range(0, rows, bucket_rows)]
+        self._waiting: list[tuple[Packed, Positions, Splits]] = []
+        self._waiting_lock = Lock()
 
     def put(self, packed: Packed, positions: Positions, splits: Splits) -> None:
+        with self._waiting_lock:
+            self._waiting.append((packed, positions, splits))
+        self.flush(LEAST_APPENDED_ROWS * len(self._locks))
+
+    def flush(self, least_rows: int = 1) -> None:
+        """Write the rows that wait, if there are so many. Call it after the last `put`."""
+        with self._waiting_lock:
+            if sum(len(positions) for _, positions, _ in self._waiting) < max(1, least_rows):
+                return
+            (parts, positions, splits), self._waiting = zip(*self._waiting, strict=True), []
+        self._append(Packed.joined(parts, self._lists), np.concatenate(positions), np.concatenate(splits))
+
+    def _append(self, packed: Packed, positions: Positions, splits: Splits) -> None:
         buckets, within = np.divmod(positions, self._bucket_rows)
-        order = np.argsort(buckets.astype(np.min_scalar_type(self.buckets)), kind="stable")
+        order = np.argsort(buckets.astype(np.min_scalar_type(len(self._locks))), kind="stable")
         records = np.empty((len(order), self._columns + 1), np.int32)
         records[:, :-1], records[:, -1] = packed.cells.take(order, axis=1).T, (within << 2 | splits)[order]
         lengths = packed.cells[self._columns - self._lists :]
@@ -67,13 +84,19 @@ class Shuffler:
 
     def take(self, bucket: int) -> Bucket:
         """Once for each bucket, which then frees its space."""
-        records, *entries = (np.fromfile(path, np.int32) for path in self._paths(bucket))
-        for path in self._paths(bucket):
-            path.unlink()
+        records, *entries = map(_take_words, self._paths(bucket))
         return Bucket(records.reshape(-1, self._columns + 1), entries[0] if entries else records[:0], self._lists)
 
     def _paths(self, bucket: int) -> list[Path]:
         return [self._folder / f"{bucket}.{kind}" for kind in ("records", "entries")[: 1 + bool(self._lists)]]
+
+
+def _take_words(path: Path) -> Words:
+    if not path.exists():  # other ranks have all of the bucket's rows
+        return np.zeros(0, np.int32)
+    words = np.fromfile(path, np.int32)
+    path.unlink()
+    return words
 
 
 def _bounds(lengths: NDArray[np.integer]) -> Positions:

@@ -16,6 +16,10 @@ Positions = NDArray[np.int64]
 Splits = NDArray[np.uint8]
 
 
+class FewTimesError(UserError):
+    pass
+
+
 def shuffled_positions(first_row: int, count: int, total: int, seed: int) -> Positions:
     """Part of a seeded permutation of `total` rows, computed without holding the rest."""
     round_keys = np.random.SeedSequence(seed).generate_state(6, np.uint64)
@@ -36,7 +40,7 @@ def time_cuts(times: NDArray[np.float64], ratios: Sequence[float], instead: str 
     """As near to the ratios as equal times allow, with some rows in each split that has a share."""
     distinct, counts = np.unique(times, return_counts=True)
     if len(distinct) < np.count_nonzero(ratios):
-        raise UserError(f"too few different times ({len(distinct)}) to split by: pass --split {instead}")
+        raise FewTimesError(f"too few different times ({len(distinct)}) to split by: pass --split {instead}")
     return np.append(distinct, np.inf)[_cuts_between(counts, ratios)]
 
 

@@ -1,6 +1,8 @@
 """What the schema says of a split, added up while its shards are written."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
@@ -23,11 +25,15 @@ class Tally:
         if TIME in columns:
             self.times += [columns[TIME].min(), columns[TIME].max()]
 
-    def include(self, other: "Tally") -> None:
-        for name, value in vars(other).items():
-            setattr(self, name, getattr(self, name) + value)
+    @classmethod
+    def total(cls, tallies: Iterable[Self]) -> Self:
+        total = cls()
+        for tally in tallies:
+            for name, value in vars(tally).items():
+                vars(total)[name] += value
+        return total
 
-    def split(self, group_rows: int) -> Split:
+    def split(self, group_rows: int, columns: dict[str, str]) -> Split:
         return Split(
             clicks=self.clicks,
             group_rows=group_rows,
@@ -35,4 +41,5 @@ class Tally:
             provenance=tuple(self.provenance),
             period=(min(self.times), max(self.times)) if self.times else None,
             identity=f"{self.digest % 2**64:016x}" if self.shards else None,
+            columns=columns,
         )

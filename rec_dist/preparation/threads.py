@@ -8,12 +8,18 @@ from rec_dist.core.machine import usable_cores
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MAX_THREADS = 8  # each holds a block or a shard in memory
+MAX_THREADS = 8  # each holds a block or a shard in memory
 
 
-def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def usual_threads() -> int:
+    return min(usable_cores(), MAX_THREADS)
+
+
+def map_in_threads(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
+) -> Iterator[Result]:
     """Results in order. Unlike `Executor.map`, it takes only a few items ahead."""
-    threads = min(usable_cores(), _MAX_THREADS)
+    threads = threads or usual_threads()
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:

@@ -78,7 +78,11 @@ def by_rows(runs: dict[str, Run], split: str | None) -> list[dict[str, Run]]:
         schema, own = run.schema, split or usual_split(run.schema)
         refuse_unknown([own], SPLITS, "split")
         protocol = schema.sequences.protocol if schema.sequences else None
-        alike.setdefault((protocol, own, schema.splits[own].identity or schema.model_dump_json()), {})[name] = run
+        part, variant = schema.splits[own], 0
+        key = protocol, own, part.identity or schema.model_dump_json()
+        while any(part.contradicts(one.schema.splits[own]) for one in alike.setdefault((key, variant), {}).values()):
+            variant += 1
+        alike[key, variant][name] = run
     return list(alike.values())
 
 
