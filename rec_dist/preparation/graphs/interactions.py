@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Report
 from rec_dist.data.histories import Ints
 from rec_dist.preparation.counting import ValueCounter
@@ -15,7 +16,7 @@ from rec_dist.preparation.sequences.log import Log
 from rec_dist.preparation.sequences.protocols import Behaviour, gather_histories
 from rec_dist.preparation.sequences.splitting import split_rows
 from rec_dist.preparation.sequences.timeline import Timeline
-from rec_dist.preparation.splits import LEFT_OUT, TEST, TRAIN, Splits, split_at
+from rec_dist.preparation.splits import LEFT_OUT, TEST, TRAIN, VALID, Splits, split_at
 
 _DRAWS = 1 << 52
 
@@ -29,6 +30,8 @@ def split_interactions(log: Log, origins: Splits, settings: GraphSettings, repor
     else:
         splits[splits == TRAIN] = split_rows(log, main, settings, report)
     rows, splits = rows[splits != LEFT_OUT], splits[splits != LEFT_OUT]
+    if VALID in origins:
+        _check_validation(log, rows, splits)
     user_names, users = _numbered(log.user_counter, log.users[rows], splits)
     item_names, items = _numbered(log.item_counter, log.items[rows], splits)
     by_item = np.argsort(items, kind="stable")  # so that the order of the rows leaves no trace
@@ -37,10 +40,25 @@ def split_interactions(log: Log, origins: Splits, settings: GraphSettings, repor
     return Behaviour(histories, user_names.values, item_names, Timeline.of(log, rows[order]))
 
 
+def _pairs(log: Log) -> Ints:
+    """Each row's user and item, as one number."""
+    return log.users * np.int64(len(log.item_counter.keys)) + log.items
+
+
 def _distinct_rows(log: Log, origins: Splits) -> Ints:
-    pairs = (log.users * np.int64(len(log.item_counter.keys)) + log.items) * (TEST + 1) + origins
+    pairs = _pairs(log) * (TEST + 1) + origins
     by_time = np.argsort(log.times, kind="stable")
     return np.sort(by_time[np.unique(pairs[by_time], return_index=True)[1]])
+
+
+def _check_validation(log: Log, rows: Ints, splits: Splits) -> None:
+    """Or training would fail at its first validation, with nothing saved."""
+    pairs = _pairs(log)[rows]
+    if VALID in splits and np.isin(pairs[splits == VALID], pairs[splits == TRAIN]).all():
+        raise UserError(
+            "every validation interaction is in training too, so none is left to predict: "
+            "take them out of training, or leave out the validation file"
+        )
 
 
 def _split_each_user(log: Log, rows: Ints, ratios: Sequence[float], seed: int) -> Splits:

@@ -9,7 +9,7 @@ from rec_dist.core.storage import Location
 from rec_dist.preparation.sequences.settings import ColumnSettings
 from rec_dist.preparation.settings import Paths, Ratios, split_that_respects
 
-_FOR_TEXT_FILES = {"protocol", "ratios", "seed", "separator"}
+_FOR_TEXT_FILES = {"protocol", "ratios", "seed"}
 
 
 class GraphSettings(ColumnSettings):
@@ -27,6 +27,8 @@ class GraphSettings(ColumnSettings):
     def _implied_by(cls, values: dict[str, Any]) -> dict[str, Any]:
         if values.get("split") == "user":
             raise ValueError("setting split=user does not suit kgat: a user without training items has no node")
+        if "separator" in values:
+            raise ValueError("setting separator has no effect: kgat reads no lists of ids from a cell")
         if values.get("triples"):
             return {"ratios": (72, 8, 20)} | split_that_respects(values) | super()._implied_by(values)
         if idle := sorted(values.keys() - _FOR_TEXT_FILES):

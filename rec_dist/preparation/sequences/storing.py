@@ -34,7 +34,7 @@ def store_behaviour(
         raise UserError(f"no training sample is left: one needs a user with {needs} not held out")
     if settings.protocol == "din":
         _check_negatives(behaviour)
-    if len(unclear := items.filter(pc.match_substring(items, separator))):
+    if settings.protocol != "kgat" and len(unclear := items.filter(pc.match_substring(items, separator))):
         raise UserError(f"item {unclear[0]} holds {separator!r}, which parts a history to score: set --separator")
     item = store_field(folder, "item", items)
     as_history = {"name": "history", "multi": True, "history": True, "shares": "item", "separator": separator}
