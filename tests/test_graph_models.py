@@ -237,7 +237,7 @@ def test_stopping_after_every_step_changes_no_bit(data, tmp_path, propagation):
 def test_start_from_bpr_mf(data, tmp_path):
     still = {"table_learning_rate": 1e-12, "max_steps": 1, "bpr_mf_epochs": 4}
     result = rec_dist.train(data, "kgat", tmp_path / "kgat", **SMALL, **still)
-    alone = rec_dist.train(data, "bpr-mf", tmp_path / "mf", dim=11, epochs=4)
+    alone = rec_dist.train(data, "bpr-mf", tmp_path / "mf", dim=11, init_std=0.3, epochs=4)
     torch.testing.assert_close(*(stored_state(tmp_path / name)["table/node"] for name in ("kgat", "mf")))
     assert result.validation.bpr_mf.values == alone.validation.values
     assert rec_dist.evaluate(tmp_path / "kgat").bpr_mf.values == rec_dist.evaluate(tmp_path / "mf").values

@@ -10,20 +10,16 @@ from rec_dist.metrics.ranking import ListFigures, RankingMetrics
 from rec_dist.models.kgat import KgatSettings
 
 BASELINE = "baseline"
+_SHARED = {"seed", "dim", "init_std", "cutoffs", *CheckpointSettings.model_fields, *MACHINE_SETTINGS} - {"precision"}
 
 
 def baseline_of(job: Job) -> Job | None:
-    """Under its own defaults. What a resumed run may change has no bearing on it."""
+    """Under its own defaults, but for the shared settings. What a resumed run may change has no bearing on it."""
     settings = job.recipe.model_settings
     if not (isinstance(settings, KgatSettings) and settings.bpr_mf_epochs):
         return None
-    shared = {
-        name: job.recipe.values[name]
-        for name in CheckpointSettings.model_fields.keys()
-        | {"seed", "dim", "cutoffs"}
-        | MACHINE_SETTINGS - {"precision"}
-    }
-    recipe = Recipe.parse("bpr-mf", shared | {"epochs": settings.bpr_mf_epochs})
+    values = job.recipe.values
+    recipe = Recipe.parse("bpr-mf", {name: values[name] for name in _SHARED} | {"epochs": settings.bpr_mf_epochs})
     return Job.resolve(job.data, job.schema, recipe, job.workers, job.hardware)
 
 
