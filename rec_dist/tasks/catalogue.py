@@ -58,7 +58,7 @@ class Catalogue:
 
         An item's score is its best interest's. With `diversity`, they are picked among each interest's own best.
         `seen` is an Arrow list for each user, of items to leave out. If too few remain, the list ends in scores of
-        minus infinity.
+        minus infinity. With one interest, ties go to the lower id, on any number of ranks.
         """
         ranks, count = self._ranks, min(count, self.items)
         first_user = int(sum(ranks.gather(len(interests))[: ranks.rank]))
@@ -78,9 +78,9 @@ class Catalogue:
             torch.cat(part.chunk(ranks.size), dim=2)[first_user : first_user + len(interests)]
             for part in ranks.concatenate(*map(torch.cat, zip(*found, strict=True)))
         )
-        keys, best = keys.topk(count)
+        best = _highest(keys, ids, count)
         ids = ids.gather(2, best).flatten(1).clamp(max=self.items)
-        scores = scores.gather(2, best).masked_fill(keys == -math.inf, -math.inf).flatten(1)
+        scores = scores.masked_fill(keys == -math.inf, -math.inf).gather(2, best).flatten(1)
         if not diversity or self._categories is None:
             return ids, scores
         return _diverse(ids, scores, self._categories[ids], count, diversity)
@@ -116,8 +116,13 @@ class Catalogue:
         scores = matmul(users, self._vectors.T)
         scores[seen] = scores[:, max(0, self.items + 1 - self._first) :] = -math.inf
         maxima = scores.view(len(users), _BLOCK, -1).amax(1)
-        blocks = maxima.topk(min(count, maxima.shape[1]), sorted=False).indices
+        blocks = maxima.topk(min(count + 1, maxima.shape[1]), sorted=False).indices
         places = (blocks[:, None] + maxima.shape[1] * torch.arange(_BLOCK, device=blocks.device)[:, None]).flatten(1)
+        if places.shape[1] > count:
+            # Only where the runner-up ties with the last may an item of another block deserve its place.
+            keys, best = scores.gather(1, places).topk(count + 1)
+            places, tied = places.gather(1, best[:, :count]), keys[:, -2] == keys[:, -1]
+            places[tied] = _highest(scores[tied], torch.arange(scores.shape[1], device=scores.device), count)
         return places[:, None], scores.gather(1, places)[:, None]
 
     def _best_blocks(
@@ -142,6 +147,12 @@ class Catalogue:
             owners = torch.arange(users, device=places.device)[:, None, None]
             keys = keys.masked_fill(torch.isin(places * users + owners, seen_items * users + seers), -math.inf)
         return places, keys, scores
+
+
+def _highest(keys: Tensor, ids: Tensor, count: int) -> Tensor:
+    """The places of the highest float32 `keys` in order, with ties by id. `topk` alone leaves those to chance."""
+    in_order = keys.abs().view(torch.int32).long() * keys.sign().long()  # a positive float's bits grow with it
+    return (in_order * 2**32 - ids).topk(count).indices
 
 
 def _diverse(ids: Tensor, scores: Tensor, categories: Tensor, count: int, strength: float) -> tuple[Tensor, Tensor]:

@@ -1,7 +1,6 @@
 """Users and items as nodes, trained by the BPR loss and evaluated on the whole catalogue."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -75,20 +74,19 @@ class BprTask(Task[GraphBatch]):
 
     def evaluate(self, batches: Iterable[tuple[GraphBatch, Rows]], embeddings: Embeddings) -> RankedUsers:
         [(batch, rows)] = batches
-        ranks, split, cutoffs = self.problem.ranks, batch.columns[SPLIT], sorted(set(self.settings.cutoffs))
+        cutoffs, columns = sorted(set(self.settings.cutoffs)), batch.columns
         vectors, catalogue = self.users_and_catalogue(batch, rows)
-        popularity = self._tensor(self._popularity[own_items(catalogue.items, ranks), None])
-        rankers = [
-            (catalogue, vectors),
-            (Catalogue(popularity, catalogue.items, None, ranks), torch.ones_like(vectors[..., :1])),
-        ]
+        depth = min(max(KGAT_DEPTH, *cutoffs), catalogue.items)
+        popular = by_popularity(self.problem.histories, catalogue.items)
         judges = [ListJudge(None), ListJudge(None)]
         for start in range(0, len(vectors), _RANKED_USERS):
             part = slice(start, start + _RANKED_USERS)
-            seen, targets = self._seen_and_targets(batch.columns[GROUP][part], batch.columns[WEIGHT][part] > 0, split)
-            for (items, users), judge in zip(rankers, judges, strict=True):
-                ids, scores = items.retrieve(users[part], max(KGAT_DEPTH, *cutoffs), seen=seen)
-                found = (ids * scores.isfinite()).cpu().numpy()
+            users = columns[GROUP][part]
+            seen, targets = self._seen_and_targets(users, columns[WEIGHT][part] > 0, columns[SPLIT])
+            ids, scores = catalogue.retrieve(vectors[part], depth, seen=seen)
+            known = self.graph.user_nodes[users + 1, None] != UNSEEN_NODE  # the others get no list, so no hit by luck
+            lists = (ids * scores.isfinite()).cpu().numpy() * known, _first_unseen(popular, seen, depth)
+            for found, judge in zip(lists, judges, strict=True):
                 for cutoff in cutoffs:
                     judge.add(cutoff, found[:, :cutoff], targets, deeper=found[:, : max(KGAT_DEPTH, cutoff)])
         return RankedUsers(judges[0].values(), judges[1].values(), watched=f"recall@{cutoffs[0]}")
@@ -108,16 +106,8 @@ class BprTask(Task[GraphBatch]):
         histories = self.problem.histories
         starts = histories.starts[users]
         earlier, counts = (part[users] * real for part in histories.targets(split, "kgat", by_user=False))
-        seen, targets = histories.items[runs(starts, earlier)], histories.items[runs(starts + earlier, counts)]
-        seers, owners = (np.arange(len(users)).repeat(lengths) for lengths in (earlier, counts))
-        new = ~np.isin(owners << 32 | targets, seers << 32 | seen)
-        return as_lists(earlier, seen), as_lists(np.bincount(owners[new], minlength=len(users)), targets[new])
-
-    @cached_property
-    def _popularity(self) -> NDArray[np.float32]:
-        """By item id, a score without ties."""
-        order = by_popularity(self.problem.histories, len(self.graph.item_nodes) - 2)
-        return -np.argsort(np.append(0, order)).astype(np.float32)
+        seen = as_lists(earlier, histories.items[runs(starts, earlier)])
+        return seen, as_lists(*_unseen(counts, histories.items[runs(starts + earlier, counts)], seen))
 
     def _ids(self, nodes: Nodes) -> Ids:
         listed = self._tensor(nodes)
@@ -125,3 +115,19 @@ class BprTask(Task[GraphBatch]):
 
     def _tensor(self, array: NDArray[np.generic]) -> Tensor:
         return torch.from_numpy(array).to(self.problem.ranks.device, non_blocking=True)
+
+
+def _unseen(lengths: Ints, items: NDArray[np.integer], seen: Any) -> tuple[Ints, NDArray[np.integer]]:
+    """Users' lists, as their lengths and their items, less the items of each user's Arrow list in `seen`."""
+    seers, owners = (np.arange(len(lengths)).repeat(counts) for counts in (seen.value_lengths(), lengths))
+    new = ~np.isin(owners << 32 | items, seers << 32 | seen.flatten().to_numpy())
+    return np.bincount(owners[new], minlength=len(lengths)), items[new]
+
+
+def _first_unseen(ranking: Ints, seen: Any, count: int) -> Ints:
+    """[users, count] of one `ranking` for all. If too few remain, a list ends in zeros."""
+    needed = np.minimum(count + seen.value_lengths().to_numpy(), len(ranking))
+    lengths, items = _unseen(needed, ranking[runs(np.zeros_like(needed), needed)], seen)
+    lists, filled = np.zeros((len(seen), count), np.int64), np.arange(count) < lengths[:, None]
+    lists[filled] = items[runs(lengths.cumsum() - lengths, filled.sum(1))]
+    return lists
