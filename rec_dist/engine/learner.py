@@ -68,7 +68,7 @@ class Learner:
             part.requires_grad_()
         with (
             torch.autocast(self._job.device, torch.bfloat16, enabled=self._job.bf16),
-            statistics_over(batch.weights > 0, self._ranks.differentiable_sum),
+            statistics_over(batch.weights > 0, self._ranks.sum),
         ):
             terms = torch.stack([torch.stack(term) for term in task.losses(batch, rows)])
         totals, weights = self._ranks.sum(terms.detach().clone()).unbind(1)

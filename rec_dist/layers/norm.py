@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +16,7 @@ _MOMENTUM = 0.1
 
 @contextmanager
 def statistics_over(real: Tensor, sum_over_ranks: Sum) -> Iterator[None]:
-    """In this block, `BatchNorm` counts the rows that are `real`, on all ranks. The sum must be differentiable."""
+    """In this block, `BatchNorm` counts the rows that are `real`, on all ranks."""
     token = _population.set((real, sum_over_ranks))
     try:
         yield
@@ -60,19 +61,50 @@ class BatchNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         with torch.autocast(x.device.type, enabled=False):
-            centred, variance = self._centred(x.to(self.mean)) if self.training else (x - self.mean, self.variance)
-            scale = (variance + self.epsilon).rsqrt()
-            return torch.addcmul(self.bias, centred, self.weight * scale) if self.affine else centred * scale
+            if self.training:
+                normalised = self._by_batch(x.to(self.mean))
+            else:
+                normalised = (x - self.mean) * (self.variance + self.epsilon).rsqrt()
+            return torch.addcmul(self.bias, normalised, self.weight) if self.affine else normalised
 
-    def _centred(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def _by_batch(self, x: Tensor) -> Tensor:
         real, total = _population.get((x.new_ones(len(x)), lambda tensor: tensor))
         real = real.to(x)
-        sums = total(torch.cat([real @ x, real.sum()[None]]))
-        count = sums[-1].detach()
-        mean = sums[:-1] / count.clamp(min=1)
-        centred = x - mean
-        squares = total(real @ centred.square())
+        count, mean, squares = _moments(x.detach(), real, total)
         momentum = _MOMENTUM * (count > 1).to(x)
-        self.mean.lerp_(mean.detach(), momentum)
-        self.variance.lerp_(squares.detach() / (count - 1).clamp(min=1), momentum)
-        return centred, squares / count.clamp(min=1)
+        self.mean.lerp_(mean, momentum)
+        self.variance.lerp_(squares / (count - 1).clamp(min=1), momentum)
+        scale = (squares / count + self.epsilon).rsqrt()
+        normalised: Tensor = _Normalised.apply(x, mean, scale, real / count, total)
+        return normalised
+
+
+def _moments(x: Tensor, real: Tensor, total: Sum) -> tuple[Tensor, Tensor, Tensor]:
+    """The real rows' count (at least 1), mean and squared deviations, from one sum over ranks.
+
+    Each rank takes deviations from its own mean, and they are joined in float64, so that no digits cancel.
+    """
+    count = real.sum(0, keepdim=True)
+    mean = real @ x / count.clamp(min=1)
+    squares, mean = (real @ (x - mean).square_()).double(), mean.double()
+    joined = total(torch.cat([count, count * mean, squares + count * mean**2]))
+    count, (sums, squares) = joined[0].clamp(min=1), joined[1:].chunk(2)
+    return count.to(x), (sums / count).to(x), (squares - sums**2 / count).clamp(min=0).to(x)
+
+
+class _Normalised(torch.autograd.Function):
+    """Its gradient allows for each row's share in the mean and the scale, by one more sum over ranks."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, mean: Tensor, scale: Tensor, shares: Tensor, total: Sum) -> Tensor:
+        normalised = (x - mean).mul_(scale)
+        ctx.total = total
+        ctx.save_for_backward(normalised, scale, shares)
+        return normalised
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None, None]:
+        normalised, scale, shares = ctx.saved_tensors
+        of_mean, of_scale = ctx.total(torch.stack([grad.sum(0), (grad * normalised).sum(0)]))
+        through_moments = torch.addcmul(of_mean, normalised, of_scale)
+        return torch.addcmul(grad, through_moments, shares[:, None], value=-1).mul_(scale), None, None, None, None
