@@ -42,6 +42,8 @@ class S3Server:
         folder.mkdir(parents=True, exist_ok=True)
         user = {"name": "test", "credentials": [{"accessKey": _KEY, "secretKey": _SECRET}], "actions": ["Admin"]}
         (folder / "users.json").write_text(json.dumps({"identities": [user]}))
+        # One volume at a time, as a new master would wait 15 s to make a second.
+        (folder / "master.toml").write_text("[master.volume_growth]\ncopy_1 = 1\n")
         options = {
             "dir": folder,
             "ip": _LOOPBACK,

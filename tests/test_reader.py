@@ -1,12 +1,13 @@
 """Every row once an epoch, in batches that do not depend on the worker count."""
 
 import numpy as np
+import psutil
 import pytest
 from samples import read_split, write_data
 
-from rec_dist.core.schema import Schema
+from rec_dist.core.schema import Field, Schema
 from rec_dist.data import reader
-from rec_dist.data.shards import RowGroup
+from rec_dist.data.shards import GROUP_ROWS, RowGroup
 
 
 def global_batches(data, batch_size, workers, start, stop, seed=0):
@@ -69,3 +70,15 @@ def test_a_rank_reads_about_its_share(tmp_path, monkeypatch):
     monkeypatch.setattr(RowGroup, "read", lambda group, fields: rows_read.append(group.rows) or read(group, fields))
     list(reader.Reader(data, Schema.load(data), "train", 120, 1, 4, seed=0).batches(0, 100))
     assert 3000 <= sum(rows_read) <= 3200
+
+
+def test_a_rank_reads_about_its_share_of_the_bytes(tmp_path):
+    fields = [Field(name=f"x{n}", kind="raw") for n in range(8)]
+    data = write_data(tmp_path, [500_000 + 777 * n for n in range(8)], GROUP_ROWS, fields)
+    schema, io = Schema.load(data), psutil.Process().io_counters
+    stored = sum(shard.bytes for shard in schema.splits["train"].shards)
+    for ranks, most in [(2, 1.15), (3, 1.65), (8, 1.25)]:
+        one, before = reader.Reader(data, schema, "train", 4096, 1, ranks, seed=0), io().read_chars
+        for _ in one.batches(0, one.steps_per_epoch):
+            pass
+        assert 1 <= (io().read_chars - before) / (stored / ranks) <= most

@@ -3,6 +3,9 @@
 An epoch lays the row groups end to end, and cuts that stream into windows of many steps. In a window of `n`
 steps, slot `j` of the global batch holds rows `j * n` to `(j + 1) * n`, one per step. So any run of slots is one
 run of rows: a rank takes a run of slots, and reads just that. The position in the data is the step number.
+
+A row group is read whole. So that ranks seldom need the same one, long epochs put the short groups last, and keep
+their windows at full length: where the batch size and the rank count are powers of two, runs then end where groups do.
 """
 
 from collections.abc import Iterable, Iterator
@@ -77,6 +80,7 @@ class Reader:
         self._negative_rate, self._draws_wanted = negative_rate, bool(schema.histories) and seed is not None
         self._schema = schema
         self._groups = row_groups(folder, schema, split)
+        self._group_rows = np.array([group.rows for group in self._groups])
         traced = provenance_layout(schema.source).names if seed is None and schema.splits[split].provenance else []
         self._traced = [name for name in _FILLER_PROVENANCE if name in traced]
         self._batch_size = batch_size
@@ -84,6 +88,7 @@ class Reader:
         self._slots = -(-batch_size // ranks)
         self._first_slot, self._last_slot = (min(batch_size, n * self._slots) for n in (rank, rank + 1))
         self.steps_per_epoch = -(-self.rows // batch_size)
+        self._windows_per_epoch = -(-self.steps_per_epoch // self._window_steps)
 
     def batches(self, start: int, stop: int) -> Iterator[Columns]:
         """Yield steps `start` to `stop`, counted across epochs. A thread reads one window ahead."""
@@ -100,9 +105,9 @@ class Reader:
         if start >= stop:
             return
         per_epoch = self.steps_per_epoch
-        # Windows of even length spread the filler rows thinly, so that no step is nearly empty.
-        parts = -(-per_epoch // self._window_steps)
-        cuts = [per_epoch * part // parts for part in range(parts + 1)]
+        cuts = [*range(0, per_epoch, self._window_steps), per_epoch]
+        if len(cuts) > 2:  # a long last window spreads the filler rows thinly, so that no step is nearly empty
+            cuts[-2] = (cuts[-3] + per_epoch) // 2
         for epoch in count(start // per_epoch):
             for first, last in pairwise(cuts):
                 if epoch * per_epoch + first >= stop:
@@ -138,7 +143,9 @@ class Reader:
         if start == stop:
             return [], np.zeros(0, np.int64)
         stream = self._permutation(len(self._groups), epoch, 0)
-        bounds = np.cumsum([0] + [self._groups[group].rows for group in stream])
+        if self._seed is not None and self._windows_per_epoch > 2:
+            stream = stream[np.argsort(self._group_rows[stream] < self._group_rows.max(), kind="stable")]
+        bounds = np.append(0, self._group_rows[stream].cumsum())
         first, last = np.searchsorted(bounds, [start, stop - 1], side="right") - 1
         parts, orders = [], []
         for group, bound in zip(stream[first : last + 1], bounds[first:], strict=False):

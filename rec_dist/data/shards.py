@@ -97,6 +97,8 @@ class RowGroup(NamedTuple):
                 file = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=isinstance(path, S3Path))
                 table, found = file.read_row_group(self.number, names, use_threads=False), file.schema_arrow
         except (OSError, ValueError, pa.ArrowException) as error:
+            if "AWS Error" in str(error):  # Arrow has one kind of error for a bad page and a store that is down
+                raise OSError(f"cannot read {path}: {error}") from None
             raise _damaged(self._place(path), str(error).strip()) from None
         if table.num_rows != self.rows or not found.equals(layout):
             raise _damaged(self._place(path), "its rows or columns are not those in schema.json")
