@@ -42,8 +42,6 @@ class S3Server:
         folder.mkdir(parents=True, exist_ok=True)
         user = {"name": "test", "credentials": [{"accessKey": _KEY, "secretKey": _SECRET}], "actions": ["Admin"]}
         (folder / "users.json").write_text(json.dumps({"identities": [user]}))
-        # One volume at a time, as a new master would wait 15 s to make a second.
-        (folder / "master.toml").write_text("[master.volume_growth]\ncopy_1 = 1\n")
         options = {
             "dir": folder,
             "ip": _LOOPBACK,
@@ -93,7 +91,7 @@ class S3Server:
             self._process = subprocess.Popen(self._command, cwd=self._folder, env=environment, stdout=log, stderr=log)
 
     def wait(self):
-        """Until the bucket takes objects."""
+        """Until it answers. For 15 s more, a new master holds writes back."""
         command = [*self._wrapper, sys.executable, __file__]
         subprocess.run(command, env=os.environ | self.environment, check=True, timeout=120)
 

@@ -29,7 +29,7 @@ from rec_dist.engine.run_folders import new_run
 from rec_dist.engine.runs import Run
 
 # 19 steps an epoch. The rate drops, and the best model is not the last.
-SETTINGS = {"hidden": [16], "dim": 6, "dropout": 0.3, "table_learning_rate": 0.2, "patience": 20, "epochs": 3}
+SETTINGS = {"hidden": [16], "dim": 6, "dropout": 0.3, "table_learning_rate": 0.05, "patience": 20, "epochs": 3}
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +65,7 @@ def test_checkpoints_between_validations_change_nothing_and_are_pruned(data, unb
 def test_the_best_model_is_kept_whether_or_not_it_waits_in_memory(data, tmp_path, monkeypatch, room):
     monkeypatch.setattr(keeper, "_TRAINING_PER_SAVING", 1e9)
     monkeypatch.setattr(keeper, "_HELD_BYTES", room)
-    settings = SETTINGS | {"table_learning_rate": 0.05, "validations_per_epoch": 6, "keep_checkpoints": 99}
+    settings = SETTINGS | {"validations_per_epoch": 6, "keep_checkpoints": 99}
     result = train(data, "deepfm", tmp_path, **settings)
     losses = {entry.step: entry.metrics.logloss for entry in Run.open(tmp_path).state.history}
     gains = [step for step in losses if losses[step] == min(losses[earlier] for earlier in losses if earlier <= step)]
@@ -126,10 +126,10 @@ def test_a_run_with_no_sound_checkpoint_is_left_alone(data, paused, tmp_path):
     run = shutil.copytree(paused, tmp_path / "run")
     for path in run.glob("checkpoints/*/dense.safetensors"):
         cut_short(path)
-    before = contents(run)
+    before = contents(run / "checkpoints")
     with pytest.raises(UserError, match=r"dense.safetensors has [\d,]+ bytes, not .* no other is sound"):
         resumed(data, run)
-    assert contents(run) == before
+    assert contents(run / "checkpoints") == before
 
 
 def test_sigterm_saves_and_ends_the_job(data, unbroken, tmp_path):

@@ -22,8 +22,9 @@ def locate(name: str | Location) -> Location:
     """What the user has named."""
     if isinstance(name, S3Path):
         return name
-    if uri := re.fullmatch(r"s3://([^/].*)", str(name)):
-        return S3Path(PurePosixPath(uri[1])).resolve()
+    uri = re.fullmatch(r"s3://(\w.*)", str(name))
+    if uri and (path := S3Path(PurePosixPath(uri[1])).resolve()).parts[:1] == (uri[1].split("/")[0],):
+        return path
     if re.match(r"\w\w+:/", str(name)):
         raise UserError(f"{name}: expected a local path, or s3://BUCKET/KEY as text")
     return Path(name)
