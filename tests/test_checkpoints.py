@@ -207,7 +207,9 @@ VICTIMS = {
     "commit": "0030/.state.json",
     "first": "0005/dense",
     "start": ".run.json",
+    "early": "0005/dense",
     "overwriting": "0005/dense",
+    "replacing": "0005/dense",
 }
 
 
@@ -216,6 +218,7 @@ def killed(data, run, tmp_path_factory):
     """Runs whose jobs got SIGKILL while they wrote a file."""
     folder = tmp_path_factory.mktemp("killed")
     shutil.copytree(run, folder / "overwriting")
+    shutil.copytree(run, folder / "replacing")
     jobs = [(str(folder / name), victim, SETTINGS | {"overwrite": True}) for name, victim in VICTIMS.items()]
     script = f"import rec_dist.engine.loop, torch._dynamo\n{KILLED}"
     subprocess.run([sys.executable, "-c", script, json.dumps([str(data), *jobs])], check=True)
@@ -223,8 +226,8 @@ def killed(data, run, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", ["tables", "commit", "first", "overwriting"])
-def test_a_kill_during_a_save_loses_only_steps(data, killed, unbroken, tmp_path, name):
-    run = shutil.copytree(killed / name, tmp_path / "run")
+def test_a_kill_during_a_save_loses_only_steps(data, killed, unbroken, name):
+    run = killed / name
     assert saved_steps(run)[:1] in ([[25], [29]] if name in ("tables", "commit") else [[]])
     assert "waiting" not in resumed(data, run)
     assert_same_run(run, unbroken)
@@ -232,13 +235,13 @@ def test_a_kill_during_a_save_loses_only_steps(data, killed, unbroken, tmp_path,
     assert len(list((run / "checkpoints").iterdir())) == len(saved_steps(run))
 
 
-@pytest.mark.parametrize("name", ["start", "first"])
-def test_a_run_killed_before_its_first_checkpoint_starts_again_unasked(data, killed, tmp_path, name):
-    assert train(data, "lr", shutil.copytree(killed / name, tmp_path / "run"), max_steps=2).steps == 2
+@pytest.mark.parametrize("name", ["start", "early"])
+def test_a_run_killed_before_its_first_checkpoint_starts_again_unasked(data, killed, name):
+    assert train(data, "lr", killed / name, max_steps=2).steps == 2
 
 
-def test_the_run_that_a_killed_job_was_replacing_is_not_lost(data, run, killed, tmp_path):
-    folder = shutil.copytree(killed / "overwriting", tmp_path / "run")
+def test_the_run_that_a_killed_job_was_replacing_is_not_lost(data, run, killed):
+    folder = killed / "replacing"
     with pytest.raises(UserError, match="--overwrite"):
         train(data, "lr", folder)
     with pytest.raises(UserError, match="no checkpoint had been written"):

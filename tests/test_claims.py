@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 from samples import contents
@@ -46,13 +47,13 @@ def test_of_jobs_that_start_at_once_at_most_one_goes_on(folder):
 
     def wins(_):
         start.wait()
-        try:
-            with claimed(folder, silent):
+        with ExitStack() as stack:
+            try:
+                return bool(stack.enter_context(claimed(folder, silent)))
+            except UserError:
+                return False
+            finally:
                 tried.wait()
-                return True
-        except UserError:
-            tried.wait()
-            return False
 
     with ThreadPoolExecutor(4) as pool:
         assert max(sum(pool.map(wins, range(4))) for _ in range(10)) <= 1
