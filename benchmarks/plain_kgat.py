@@ -80,7 +80,7 @@ class PlainKgat(nn.Module):
 
 
 class Trainer:
-    def __init__(self, data, seed=0, learning_rate=1e-3, l2=3e-2):
+    def __init__(self, data, seed=0, learning_rate=3e-3, l2=2e-2):
         torch.manual_seed(seed)
         schema = Schema.load(data)
         self.graph, self.histories = Graph.load(data, schema), Histories.load(data, schema)

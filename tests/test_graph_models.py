@@ -235,9 +235,9 @@ def test_stopping_after_every_step_changes_no_bit(data, tmp_path, propagation):
 
 
 def test_start_from_bpr_mf(data, tmp_path):
-    still = {"table_learning_rate": 1e-12, "max_steps": 1, "bpr_mf_epochs": 4}
+    still = {"table_learning_rate": 1e-12, "max_steps": 1, "bpr_mf_epochs": 4, "bpr_mf": {"l2": 0.1}}
     result = rec_dist.train(data, "kgat", tmp_path / "kgat", **SMALL, **still)
-    alone = rec_dist.train(data, "bpr-mf", tmp_path / "mf", dim=11, init_std=0.3, epochs=4)
+    alone = rec_dist.train(data, "bpr-mf", tmp_path / "mf", l2=0.1, dim=11, init_std=0.3, epochs=4)
     torch.testing.assert_close(*(stored_state(tmp_path / name)["table/node"] for name in ("kgat", "mf")))
     assert result.validation.bpr_mf.values == alone.validation.values
     assert rec_dist.evaluate(tmp_path / "kgat").bpr_mf.values == rec_dist.evaluate(tmp_path / "mf").values
@@ -324,6 +324,22 @@ def test_explain_finds_the_paths_of_highest_attention(run, data, cli):
     assert [len(paths) for paths in printed["paths"]] == [len(paths) for paths in found.paths]
 
 
+def test_a_node_of_several_items_goes_by_its_entity(tmp_path):
+    files = {
+        "picks": "user,item\nu,a\nv,b\nv,c\nw,d\n",
+        "triples": "h,r,t\nE,is,F\n",
+        "links": "item,entity\na,E\nb,E\n",
+    }
+    for name, text in files.items():
+        (tmp_path / f"{name}.csv").write_text(text)
+    tables = {name: tmp_path / f"{name}.csv" for name in ("triples", "links")}
+    rec_dist.prepare("kgat", tmp_path / "picks.csv", tmp_path / "data", ratios="1,0,0", **tables)
+    rec_dist.train(tmp_path / "data", "kgat", tmp_path / "run", epochs=1, **ALONE)
+    [found] = rec_dist.recommend(tmp_path / "run", user="u", explain=True)
+    [path] = found.paths[found.items.index("c")]
+    assert [(edge.kind, edge.id) for edge in path.edges] == [("entity", "E"), ("user", "v"), ("item", "c")]
+
+
 def test_a_moved_run_needs_its_data_named(run, data, tmp_path):
     rec_dist.train(shutil.copytree(data, tmp_path / "data"), "bpr-mf", tmp_path / "run", epochs=1)
     (tmp_path / "data").rename(tmp_path / "moved")
@@ -344,6 +360,8 @@ def test_a_moved_run_needs_its_data_named(run, data, tmp_path):
         ("kgat", {"fanout": [2, 2, 2]}, "one for each of the 2 layers"),
         ("kgat", {"fanout": 2, "propagation": "full"}, "fanout has no effect"),
         ("kgat", {"bpr_mf_epochs": 0, "start_from_bpr_mf": False}, "start_from_bpr_mf has no effect"),
+        ("kgat", {"bpr_mf": {"dim": 8}}, "bpr_mf: it takes dim from"),
+        ("kgat", {"bpr_mf": {"learning_rate": 0.1}}, "bpr_mf: setting learning_rate has no effect"),
         ("kgat", {"max_history": 5}, "max_history has no effect"),
         ("bpr-mf", {"learning_rate": 0.1}, "learning_rate has no effect"),
     ],

@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
+from rec_dist.core.errors import UserError
 from rec_dist.engine.checkpoint_settings import CheckpointSettings
+from rec_dist.engine.checks import refuse_idle
 from rec_dist.engine.job import Job
 from rec_dist.engine.settings import MACHINE_SETTINGS, Recipe
 from rec_dist.metrics import Metrics
@@ -14,12 +16,18 @@ _SHARED = {"seed", "dim", "init_std", "cutoffs", *CheckpointSettings.model_field
 
 
 def baseline_of(job: Job) -> Job | None:
-    """Under its own defaults, but for the shared settings. What a resumed run may change has no bearing on it."""
+    """Under its own settings, but for the shared ones. What a resumed run may change has no bearing on it."""
     settings = job.recipe.model_settings
     if not (isinstance(settings, KgatSettings) and settings.bpr_mf_epochs):
         return None
-    values = job.recipe.values
-    recipe = Recipe.parse("bpr-mf", {name: values[name] for name in _SHARED} | {"epochs": settings.bpr_mf_epochs})
+    shared = {name: job.recipe.values[name] for name in _SHARED} | {"epochs": settings.bpr_mf_epochs}
+    try:
+        if taken := settings.bpr_mf.keys() & shared.keys():
+            raise UserError(f"it takes {min(taken)} from KGAT's settings")
+        recipe = Recipe.parse("bpr-mf", shared | settings.bpr_mf)
+        refuse_idle(recipe, job.schema)
+    except UserError as error:
+        raise UserError(f"setting bpr_mf: {error}") from None
     return Job.resolve(job.data, job.schema, recipe, job.workers, job.hardware)
 
 

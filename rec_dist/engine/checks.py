@@ -14,6 +14,8 @@ def check_fits(recipe: Recipe, schema: Schema) -> None:
     retrieves = isinstance(model, RetrievalSettings)
     if isinstance(model, GraphSettings) != bool(schema.graph):
         raise UserError("kgat and bpr-mf, and only they, train on data made by `rec-dist prepare kgat`")
+    if schema.graph and schema.graph.edge_count >= 2**31:
+        raise UserError(f"the graph has {schema.graph.edge_count:,} edges, and the limit is 2^31")
     if retrieves != (schema.for_retrieval and not schema.graph):
         raise UserError("comirec-sa and comirec-dr, and only they, train on data prepared with --protocol comirec")
     if isinstance(model, BehaviourSettings) and not schema.histories:

@@ -41,6 +41,7 @@ class KgatSettings(GraphSettings):
     fanout: Widths | None = None
 
     bpr_mf_epochs: NonNegativeInt = 400
+    bpr_mf: dict[str, Any] = Field(default_factory=dict)  # its other settings
     start_from_bpr_mf: bool = True
 
     @model_validator(mode="after")
@@ -51,7 +52,9 @@ class KgatSettings(GraphSettings):
 
     def idle(self) -> dict[str, str]:
         idle = {"fanout": "with propagation=full"} if self.propagation == "full" else {}
-        return idle | ({} if self.bpr_mf_epochs else {"start_from_bpr_mf": "with bpr_mf_epochs=0"})
+        return idle | (
+            {} if self.bpr_mf_epochs else dict.fromkeys(["bpr_mf", "start_from_bpr_mf"], "with bpr_mf_epochs=0")
+        )
 
     def table_rate(self, ids: float) -> float:
         return 0.1

@@ -81,7 +81,7 @@ class Explainer:
         return np.hstack([nodes, tails])[onward], np.hstack([edges, added[:, None]])[onward]
 
     def _edge(self, edge: int, item: int = 0) -> Edge:
-        """Items may share a node, so a path's last is named."""
+        """A node that several items share goes by its entity, unless the path is to one of them."""
         node = self._graph.tails[edge]
         ids = {"user": self._ids["user"][node], "item": item or self._ids["item"][node], "entity": node}
         kind = next(kind for kind, number in ids.items() if number)
@@ -91,6 +91,7 @@ class Explainer:
 
 
 def _inverse(nodes: NDArray[np.int32], count: int) -> Ints:
+    """Each node's id, or 0 if it has none or several."""
     ids = np.zeros(count, np.int64)
     ids[nodes] = np.arange(len(nodes))
-    return ids
+    return ids * (np.bincount(nodes, minlength=count) == 1)
