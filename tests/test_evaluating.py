@@ -8,7 +8,7 @@ from scipy.stats import entropy
 from shop import HOSTILE_COLUMN, HOSTILE_VALUES, prepare_shop, scored_rows, shop_rows
 from sklearn.metrics import log_loss, roc_auc_score
 
-from rec_dist import UserError, evaluate, prepare, train
+from rec_dist import UserError, evaluate, predict, prepare, train
 from rec_dist.engine.runs import Run
 from rec_dist.serving.evaluating import Trial
 
@@ -101,6 +101,13 @@ def test_what_cannot_be_sliced_is_refused(shop, retrievers):
     ]:
         with pytest.raises(UserError, match=message):
             evaluate(run, **options)
+
+
+def test_a_retrieval_run_scores_no_raw_rows(raw, retrievers, tmp_path):
+    with pytest.raises(UserError, match="use `rec-dist recommend`"):
+        evaluate(retrievers / "kgat", data=raw)
+    with pytest.raises(UserError, match="use `rec-dist recommend`"):
+        predict(retrievers / "kgat", raw, tmp_path / "out.csv")
 
 
 def test_a_split_in_which_no_user_has_a_new_item_is_refused(tmp_path):

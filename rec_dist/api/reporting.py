@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from rec_dist.api.paths import PathLike, as_names, as_paths
+from rec_dist.api.paths import PathLike, as_locations, as_names
+from rec_dist.api.scoring import for_workers
 from rec_dist.core.errors import UserError
-from rec_dist.core.outputs import local_path, staged_file
+from rec_dist.core.outputs import staged_file
 from rec_dist.core.progress import Report, silent
+from rec_dist.core.storage import Location, locate
 
 if TYPE_CHECKING:
+    from rec_dist.core.hardware import Hardware
     from rec_dist.engine.runs import Run
     from rec_dist.reports.comparing import Comparison
     from rec_dist.serving.evaluating import Trial
@@ -24,20 +26,24 @@ def compare(
     split: str | None = None,
     data: PathLike | None = None,
     workers: int | None = None,
+    address: str | None = None,
     device: str = "auto",
     report: Report = silent,
+    **settings: Any,
 ) -> Comparison:
     """Quality, speed and size of runs that share their test rows, or on labelled raw rows `data`, with paired tests.
 
     `data` may also be the prepared folder, if that has moved. Without test rows, the default is validation's.
     """
+    from rec_dist.launchers import connected
     from rec_dist.reports.comparing import named_runs, refuse_unlike
 
-    opened = named_runs(as_paths(runs))
+    opened, rows = named_runs(as_locations(runs)), for_workers(data, address) if data else None
     if len(opened) < 2:
         raise UserError("compare takes two runs or more: for one, use `rec-dist evaluate`")
-    refuse_unlike(_alike(opened, split, data), split)
-    return _compared(_trials(opened, split, data, (), workers, device), report)
+    refuse_unlike(_alike(opened, split, rows), split)
+    with connected(address) as hardware:
+        return _compared(_trials(opened, split, rows, (), workers, device, hardware, settings), report, address)
 
 
 def report(
@@ -48,60 +54,74 @@ def report(
     data: PathLike | None = None,
     by: str | Sequence[str] | None = None,
     workers: int | None = None,
+    address: str | None = None,
     device: str = "auto",
     overwrite: bool = False,
     report: Report = silent,
+    **settings: Any,
 ) -> list[Comparison]:
     """Write one self-contained HTML page about the runs, and return a comparison for each set of test rows among them.
 
     `by` names the columns to slice by. The default is a few fields with few values.
     """
+    from rec_dist.launchers import connected
     from rec_dist.reports.comparing import named_runs
     from rec_dist.reports.page import page
 
-    out, opened = local_path(out), named_runs(as_paths(runs))
-    if out.suffix not in (".html", ".htm") or out.is_dir():
+    file, opened = locate(out), named_runs(as_locations(runs))
+    if file.suffix not in (".html", ".htm") or file.is_dir():
         raise UserError(f"--out {out}: name a file that ends in .html")
-    columns = None if by is None else as_names(by)
-    alike = [_trials(some, split, data, columns, workers, device) for some in _alike(opened, split, data)]
-    with staged_file(out, overwrite) as staging:
-        comparisons = [_compared(some, report) for some in alike]
+    columns, rows = None if by is None else as_names(by), for_workers(data, address) if data else None
+    with staged_file(file, overwrite) as staging, connected(address) as hardware:
+        alike = [
+            _trials(some, split, rows, columns, workers, device, hardware, settings)
+            for some in _alike(opened, split, rows)
+        ]
+        comparisons = [_compared(some, report, address) for some in alike]
         staging.write_text(page(comparisons, opened), encoding="utf-8")
     return comparisons
 
 
-def _alike(runs: dict[str, Run], split: str | None, data: PathLike | None) -> list[dict[str, Run]]:
+def _alike(runs: dict[str, Run], split: str | None, data: Location | None) -> list[dict[str, Run]]:
     from rec_dist.reports.comparing import by_rows
     from rec_dist.serving.evaluating import is_raw
 
-    return [runs] if data and is_raw(Path(data)) else by_rows(runs, split)
+    return [runs] if is_raw(data) else by_rows(runs, split)
 
 
 def _trials(
     runs: dict[str, Run],
     split: str | None,
-    data: PathLike | None,
+    data: Location | None,
     by: Sequence[str] | None,
     workers: int | None,
     device: str,
+    hardware: Hardware | None,
+    given: dict[str, Any],
 ) -> dict[str, Trial]:
     from rec_dist.engine.plans import usual_split
     from rec_dist.serving.evaluating import Trial, is_raw
+    from rec_dist.serving.scoring import machine_settings
     from rec_dist.serving.slices import usual_columns
 
-    folder, trials = Path(data) if data else None, {}
+    trials = {}
     cutoffs = sorted({cutoff for run in runs.values() for cutoff in run.file.recipe.values.get("cutoffs", ())})
     for name, run in runs.items():
-        own_split = split if split or is_raw(folder) else usual_split(run.schema)
-        settings = {"device": device, "cutoffs": cutoffs if run.schema.for_retrieval else None}
+        own_split = split if split or is_raw(data) else usual_split(run.schema)
+        settings = machine_settings(given) | {
+            "device": device,
+            "hardware": hardware,
+            "cutoffs": cutoffs if run.schema.for_retrieval else None,
+        }
         trials[name] = Trial.of(
-            run, own_split, folder, usual_columns(run.schema) if by is None else by, workers, **settings
+            run, own_split, data, usual_columns(run.schema) if by is None else by, workers, **settings
         )
     return trials
 
 
-def _compared(trials: dict[str, Trial], report: Report) -> Comparison:
+def _compared(trials: dict[str, Trial], report: Report, address: str | None) -> Comparison:
     from rec_dist.launchers import launch
     from rec_dist.reports import comparing
 
-    return launch(partial(comparing.compare, trials), next(iter(trials.values())).job, report)
+    job, shared = next(iter(trials.values())).job, [file for trial in trials.values() for file in trial.shared]
+    return launch(partial(comparing.compare, trials), job, report, address, shared=shared)

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from rec_dist.api.paths import PathLike, as_names, as_paths
-from rec_dist.core.outputs import local_path, staged_file
+from rec_dist.api.paths import PathLike, as_locations, as_names
+from rec_dist.core.outputs import staged_file
 from rec_dist.core.progress import Report, silent
+from rec_dist.core.storage import Location, locate
+from rec_dist.preparation.files import absolute
 
 if TYPE_CHECKING:
     from rec_dist.metrics import Metrics
+
+
+def for_workers(path: PathLike | Location, address: str | None) -> Location:
+    """A cluster's workers have another working directory."""
+    return absolute(locate(path)) if address else locate(path)
 
 
 def evaluate(
@@ -22,23 +28,28 @@ def evaluate(
     data: PathLike | None = None,
     by: str | Sequence[str] = (),
     workers: int | None = None,
+    address: str | None = None,
     device: str = "auto",
     cutoffs: Sequence[int] | str | None = None,
     diversity: float | None = None,
     report: Report = silent,
+    **settings: Any,
 ) -> Metrics:
     """Exact metrics of a run's best checkpoint on a split (by default, test), or on labelled raw rows `data`.
 
     `data` may also be the prepared folder, if that has moved. `by` names columns to slice a click model's metrics by.
-    `cutoffs` and `diversity` are for retrieval models.
+    `cutoffs` and `diversity` are for retrieval models. `settings` are those of tables and workers, such as `sharding`.
     """
     from rec_dist.engine.runs import Run
-    from rec_dist.launchers import launch
+    from rec_dist.launchers import connected, launch
     from rec_dist.serving.evaluating import Trial
+    from rec_dist.serving.scoring import machine_settings
 
-    settings = {"device": device, "cutoffs": cutoffs, "diversity": diversity}
-    trial = Trial.of(Run.open(Path(run)), split, Path(data) if data else None, as_names(by), workers, **settings)
-    return launch(trial.evaluate, trial.job, report)
+    settings = machine_settings(settings) | {"device": device, "cutoffs": cutoffs, "diversity": diversity}
+    opened, rows = Run.open(locate(run)), for_workers(data, address) if data else None
+    with connected(address) as hardware:
+        trial = Trial.of(opened, split, rows, as_names(by), workers, hardware=hardware, **settings)
+        return launch(trial.evaluate, trial.job, report, address, shared=trial.shared)
 
 
 def predict(
@@ -47,20 +58,32 @@ def predict(
     out: PathLike,
     *,
     keep: Sequence[str] = (),
+    workers: int | None = None,
+    address: str | None = None,
     device: str = "auto",
     overwrite: bool = False,
     report: Report = silent,
+    **settings: Any,
 ) -> int:
     """Write the click probability of each row of `raw` to a .csv or .parquet file, and return the row count."""
     from rec_dist.engine.runs import Run
-    from rec_dist.launchers import launch
-    from rec_dist.preparation.files import RawFiles
+    from rec_dist.launchers import connected, launch
     from rec_dist.serving import scoring
+    from rec_dist.serving.raw_rows import RawRows, check_scores_raw_rows
     from rec_dist.serving.score_files import check_output
 
-    files, out, keep = RawFiles.find(as_paths(raw)), local_path(out), list(dict.fromkeys(keep))
-    check_output(out, files.paths, keep)
-    opened = Run.open(Path(run))
-    job = scoring.scoring_job(opened, opened.folder, 1, device)
-    with staged_file(out, overwrite) as staging:
-        return launch(partial(scoring.predict, opened, job, files, staging, out.suffix, keep), job, report)
+    opened, file, keep = Run.open(locate(run)), for_workers(out, address), list(dict.fromkeys(keep))
+    check_scores_raw_rows(opened)
+    with connected(address) as hardware:
+        job = scoring.scoring_job(
+            opened, opened.folder, workers, device, hardware, **scoring.machine_settings(settings)
+        )
+        rows = RawRows.find([for_workers(name, address) for name in as_locations(raw)], job.workers)
+        check_output(file, rows.files.paths, keep)
+        with staged_file(file, overwrite) as staging:
+            shared = [opened.folder / opened.schema.file_name]
+            if address:  # or a worker could leave the scores on a disk of its own
+                staging.write_text(str(staging))
+                shared.append(staging)
+            work = partial(scoring.predict, opened, job, rows, staging, file.suffix, keep)
+            return launch(work, job, report, address, shared=shared)

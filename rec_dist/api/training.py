@@ -49,6 +49,7 @@ def train(
     """
     from rec_dist.core.settings import overlay, read_config
     from rec_dist.engine.plans import planned_run, planned_runs
+    from rec_dist.serving.scoring import SCORING_SETTINGS
 
     if resume and overwrite:
         raise UserError("--resume goes on with a run and --overwrite discards it: choose one")
@@ -62,7 +63,11 @@ def train(
         job = plans[0].job
         for plan in plans:
             _trained(plan, address, report)
-        return compare([str(plan.folder) for plan in plans], workers=job.workers, device=job.device, report=report)
+        runs, machine = (
+            [str(plan.folder) for plan in plans],
+            {k: settings[k] for k in settings.keys() & SCORING_SETTINGS},
+        )
+        return compare(runs, workers=job.workers, address=address, device=job.device, report=report, **machine)
 
 
 def _trained(plan: PlannedRun, address: str | None, report: Report) -> TrainResult:

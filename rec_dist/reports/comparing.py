@@ -1,9 +1,9 @@
 """Several runs, judged on the very same rows."""
 
-import os
 from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
+from os.path import commonpath
+from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from rec_dist.core.progress import Report
 from rec_dist.core.ranks import Ranks
 from rec_dist.core.schema import SPLITS
 from rec_dist.core.settings import refuse_unknown
+from rec_dist.core.storage import Location
 from rec_dist.engine.plans import usual_split
 from rec_dist.engine.runs import Run
 from rec_dist.metrics import Metrics, Outcomes
@@ -21,6 +22,7 @@ from rec_dist.metrics.scores import ClickEstimates, Scores, dealt_by
 from rec_dist.reports.differences import Difference, differences, shortfall
 from rec_dist.reports.periods import period_warnings
 from rec_dist.serving.evaluating import Scored, Trial
+from rec_dist.serving.raw_rows import RawRows
 from rec_dist.transforms.leaves import Forest
 
 
@@ -62,13 +64,14 @@ class Comparison:
         return {**origin, "rows": self.lead.rows, "runs": runs, "differences": gaps, "warnings": self.warnings}
 
 
-def named_runs(folders: Sequence[Path]) -> dict[str, Run]:
+def named_runs(folders: Sequence[Location]) -> dict[str, Run]:
     """By their paths below the folder that they all share."""
     runs = [Run.open(folder) for folder in folders]
     if len({run.folder for run in runs}) < len(runs) or not runs:
         raise UserError("name each run once")
-    shared = len(Path(os.path.commonpath([Path("/", *run.folder.parent.parts) for run in runs])).parts)
-    return {"/".join(Path("/", *run.folder.parts).parts[shared:]): run for run in runs}
+    paths = [PurePosixPath("/", str(run.folder)) for run in runs]
+    common = commonpath([path.parent for path in paths])
+    return {str(path.relative_to(common)): run for path, run in zip(paths, runs, strict=True)}
 
 
 def by_rows(runs: dict[str, Run], split: str | None) -> list[dict[str, Run]]:
@@ -105,7 +108,7 @@ def compare(trials: dict[str, Trial], ranks: Ranks, report: Report) -> Compariso
         estimates = {entry.run: _estimates(scored[entry.run].outcomes, ranks) for entry in entries}
         for metric in headline:
             gaps += differences(metric, {run: own[metric] for run, own in estimates.items()})
-    return Comparison(entries, gaps, _warnings(trials))
+    return Comparison(entries, gaps, _warnings(trials, ranks))
 
 
 def _paired(scored: dict[str, Scored], ranks: Ranks) -> dict[str, Scored]:
@@ -126,10 +129,12 @@ def _paired(scored: dict[str, Scored], ranks: Ranks) -> dict[str, Scored]:
 
 
 def _in_input_order(scored: Scored, ranks: Ranks) -> Scored:
-    """Preparing shuffles stored rows. Raw rows, and the samples of sequences, come in one order as they are."""
+    """Preparing shuffles stored rows. Others come in one order, but where ranks part them may differ by run."""
     scores, numbers, slicings = scored
-    if numbers is None or not isinstance(scores, Scores):
+    if not isinstance(scores, Scores):
         return scored
+    if numbers is None:
+        numbers = int(sum(ranks.gather(len(scores.labels))[: ranks.rank])) + np.arange(len(scores.labels))
     moved = dealt_by(numbers, ranks, numbers, *scores, *(slicing.codes for slicing in slicings.values()))
     order = np.argsort(moved[0])
     columns: list[Any] = [None if column is None else column[order] for column in moved]
@@ -162,13 +167,13 @@ def _entry(name: str, trial: Trial, metrics: Metrics) -> Entry:
     )
 
 
-def _warnings(trials: dict[str, Trial]) -> list[str]:
+def _warnings(trials: dict[str, Trial], ranks: Ranks) -> list[str]:
     runs, rows = {name: trial.run for name, trial in trials.items()}, next(iter(trials.values())).rows
     warnings, groups = [], [run.schema.source.group for run in runs.values()]
     if len(set(groups)) > 1:
         warnings.append(f"the runs' data differ in --group: all are grouped by {next(filter(None, groups))} here")
-    if isinstance(rows, Path):
-        return warnings + period_warnings(runs, rows)
+    if isinstance(rows, RawRows):
+        return warnings + period_warnings(runs, rows, ranks)
     if rows == "train":
         warnings.append("the runs have learnt from these very rows, so their figures are too good")
     leaks = {name: audit.verdict for name, run in runs.items() if (audit := run.audit) and audit.findings}

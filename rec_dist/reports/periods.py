@@ -1,27 +1,22 @@
 """Whether raw rows are new to a run, by the periods that it has learnt from."""
 
-from functools import cache
-from pathlib import Path
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from rec_dist.core.errors import UserError
+from rec_dist.core.ranks import Ranks
 from rec_dist.core.schema import Source
 from rec_dist.engine.runs import Run
+from rec_dist.engine.together import together
 from rec_dist.metrics.estimates import Floats
-from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.parsing import Parser
+from rec_dist.serving.raw_rows import RawRows
 
 
-def period_warnings(runs: dict[str, Run], raw: Path) -> list[str]:
-    @cache
-    def times_of(source: Source) -> Floats:
-        parser = Parser(source, [], labelled=True, timed=True)
-        parts: list[Any] = [parser.parse(block).times for block in parser.blocks(RawFiles.find([raw]))]
-        return np.concatenate(parts)
-
-    warnings = []
+def period_warnings(runs: dict[str, Run], raw: RawRows, ranks: Ranks) -> list[str]:
+    times_of, warnings = cache(partial(_own_times, raw, ranks)), []
     for name, run in runs.items():
         source = run.schema.source
         periods = [period for period in run.file.periods if period.numeric == source.numeric_time]
@@ -38,9 +33,17 @@ def period_warnings(runs: dict[str, Run], raw: Path) -> list[str]:
         first, last = min(period.first for period in periods), max(period.last for period in periods)
         span = f"{source.time_text(first)} to {source.time_text(last)}"
         for rows, relation in ((inside, "from"), (~inside & (times < last), "older than the end of")):
-            if count := rows.sum():
+            count, total = ranks.sum_array(np.array([rows.sum(), len(rows)]))
+            if count:
                 warnings.append(
-                    f"{count:,} of {len(times):,} rows are {relation} the period that {name} has learnt from ({span}), "
+                    f"{count:,} of {total:,} rows are {relation} the period that {name} has learnt from ({span}), "
                     "so its figures may be too good"
                 )
     return warnings
+
+
+def _own_times(raw: RawRows, ranks: Ranks, source: Source) -> Floats:
+    parser = Parser(source, [], labelled=True, timed=True)
+    parts: list[Any] = [np.zeros(0)]
+    together(ranks, lambda: parts.extend(parser.parse(block).times for block in raw.own_blocks(parser, ranks)))
+    return np.concatenate(parts)

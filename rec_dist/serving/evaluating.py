@@ -4,29 +4,32 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Progress, Report
 from rec_dist.core.ranks import Ranks
 from rec_dist.core.schema import ROW, SPLITS, WEIGHT, Schema
 from rec_dist.core.settings import refuse_unknown
+from rec_dist.core.storage import Location
 from rec_dist.data.shards import Columns, check_shards
 from rec_dist.engine.baselines import BASELINE, baseline_of, beside
 from rec_dist.engine.job import Job
 from rec_dist.engine.network import SCORING_BATCH_SIZE, Network
 from rec_dist.engine.runs import Run
+from rec_dist.engine.together import together
 from rec_dist.metrics import Metrics, Outcomes
 from rec_dist.metrics.binary import all_metrics, sliced_metrics
 from rec_dist.metrics.estimates import Codes
 from rec_dist.metrics.figures import Origin
 from rec_dist.metrics.ranking import RankedUsers
-from rec_dist.preparation.files import RawFiles
-from rec_dist.serving.scoring import best_network, encoded_blocks, scoring_job, token_column
+from rec_dist.serving.raw_rows import RawReader, RawRows, check_scores_raw_rows, token_column
+from rec_dist.serving.scoring import best_network, scoring_job
 from rec_dist.serving.slices import MISSING, Slicer, id_names
 
 
@@ -43,7 +46,7 @@ class Scored(NamedTuple):
     slicings: dict[str, Slicing]
 
 
-def is_raw(data: Path | None) -> bool:
+def is_raw(data: Location | None) -> bool:
     return data is not None and not (data / Schema.file_name).exists()
 
 
@@ -51,21 +54,22 @@ def is_raw(data: Path | None) -> bool:
 class Trial:
     run: Run
     job: Job
-    rows: str | Path  # a split, or raw files
+    rows: str | RawRows  # a split, or raw files
     slicers: Sequence[Slicer] = ()
 
     @classmethod
     def of(
-        cls, run: Run, split: str | None, data: Path | None, by: Sequence[str], workers: int | None, **settings: Any
+        cls, run: Run, split: str | None, data: Location | None, by: Sequence[str], workers: int | None, **settings: Any
     ) -> Self:
         """`data` is raw rows, or the prepared folder if it has moved. All is checked before any worker starts."""
         raw = is_raw(data)
         slicers = [Slicer.of(column, run.schema, raw) for column in dict.fromkeys(by)]
         if data is not None and raw:
-            if split is not None or workers not in (None, 1):
-                raise UserError("a raw file is evaluated whole, by one worker: leave out --split and --workers")
-            RawFiles.find([data])
-            return cls(run, scoring_job(run, run.folder, 1, **settings), data, slicers)
+            if split is not None:
+                raise UserError("raw rows are evaluated whole: leave out --split")
+            check_scores_raw_rows(run)
+            job = scoring_job(run, run.folder, workers, **settings)
+            return cls(run, job, RawRows.find([data], job.workers), slicers)
         split = split or "test"
         refuse_unknown([split], SPLITS, "split")
         folder = run.find_data(data)
@@ -77,9 +81,14 @@ class Trial:
 
     @property
     def origin(self) -> Origin:
-        return (
-            Origin("raw", file=str(self.rows)) if isinstance(self.rows, Path) else Origin.of(self.run.schema, self.rows)
-        )
+        if isinstance(self.rows, RawRows):
+            return Origin("raw", file=str(self.rows))
+        return Origin.of(self.run.schema, self.rows)
+
+    @property
+    def shared(self) -> list[Location]:
+        """The files by which a worker tells that it sees the same folders."""
+        return [self.run.folder / Schema.file_name, self.job.data / Schema.file_name]
 
     def evaluate(self, ranks: Ranks, report: Report) -> Metrics:
         return self.metrics(self.score(ranks, report), ranks, report)
@@ -90,13 +99,14 @@ class Trial:
 
         def keeping(columns: Columns) -> Columns:
             for name in columns.keys() & {ROW, *sources.values()}:
-                kept[name].append(columns[name][columns[WEIGHT] > 0] if WEIGHT in columns else columns[name])
+                kept[name].append(
+                    columns[name].take(np.flatnonzero(columns[WEIGHT])) if WEIGHT in columns else columns[name]
+                )
             return columns
 
         outcomes = network.outcomes(map(keeping, self._batches(network, report)))
-        whole = {name: np.concatenate(parts) for name, parts in kept.items()}
-        slicings = {slicer.column: self._slicing(slicer, whole[sources[slicer.column]]) for slicer in self.slicers}
-        return Scored(outcomes, whole.get(ROW), slicings)
+        slicings = {s.column: self._slicing(s, kept[sources[s.column]], ranks) for s in self.slicers}
+        return Scored(outcomes, np.concatenate(kept[ROW]) if ROW in kept else None, slicings)
 
     def metrics(self, scored: Scored, ranks: Ranks, report: Report) -> Metrics:
         outcomes, click_rate = scored.outcomes, self.run.file.click_rate
@@ -117,19 +127,20 @@ class Trial:
         )
 
     def _batches(self, network: Network, report: Report) -> Iterator[Columns]:
-        if isinstance(self.rows, Path):
+        if isinstance(self.rows, RawRows):
             tokens = [slicer.column for slicer in self.slicers if not slicer.field]
-            for _, batches in encoded_blocks(self.run, RawFiles.find([self.rows]), True, report, tokens=tokens):
-                yield from batches
+            for share in RawReader(self.run, self.rows, network.ranks, labelled=True, tokens=tokens).rounds(report):
+                yield from share.batches
             return
         total = -(-self.job.schema.splits[self.rows].rows // (SCORING_BATCH_SIZE * network.ranks.size))
         for done, columns in enumerate(network.held_out(self.rows), 1):
             yield columns
             report(Progress(f"evaluating {self.job.recipe.model}", done, total))
 
-    def _slicing(self, slicer: Slicer, values: Any) -> Slicing:
+    def _slicing(self, slicer: Slicer, parts: Sequence[Any], ranks: Ranks) -> Slicing:
         if slicer.field:
-            return Slicing(values, partial(id_names, self.run.folder, slicer.field))
-        encoded = pa.array(values, pa.large_string()).dictionary_encode()
-        names = [name or MISSING for name in encoded.dictionary.to_pylist()]
-        return Slicing(encoded.indices.to_numpy(), lambda codes: {code: names[code] for code in codes})
+            return Slicing(np.concatenate(parts), partial(id_names, self.run.folder, slicer.field))
+        values = pa.chunked_array(parts).fill_null("")
+        names = list(dict.fromkeys(chain(*together(ranks, values.unique().to_pylist))))
+        codes = pc.index_in(values, pa.array(names, values.type)).to_numpy()
+        return Slicing(codes, lambda shown: {code: names[code] or MISSING for code in shown})

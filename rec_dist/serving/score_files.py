@@ -1,9 +1,8 @@
 """Scores as CSV or Parquet, beside any columns kept from the input."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,37 +12,40 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from rec_dist.core.errors import UserError
-from rec_dist.core.storage import Location
+from rec_dist.core.storage import Location, open_output
 from rec_dist.preparation.blocks import Cells
 from rec_dist.preparation.cells import as_written
+from rec_dist.serving.ordering import Write
 
 SCORE = "score"
 
-Write = Callable[[Cells, NDArray[np.float64]], None]
 
-
-def check_output(out: Path, raw: Sequence[Location], keep: Sequence[str]) -> None:
+def check_output(out: Location, raw: Sequence[Location], keep: Sequence[str]) -> None:
     if out.suffix not in (".csv", ".parquet"):
         raise UserError(f"--out {out}: the name must end in .csv or .parquet")
-    if out.resolve() in (path.resolve() for path in raw):
+    if out.resolve() in [path.resolve() for path in raw]:
         raise UserError(f"--out {out} is the input file")
     if SCORE in keep:
         raise UserError(f"--keep {SCORE}: the scores take that name")
 
 
+def score_table(kept: Cells, scores: NDArray[np.float64], suffix: str) -> pa.Table:
+    if suffix == ".csv":
+        kept = {name: _without_formulas(as_written(column)) for name, column in kept.items()}
+    return pa.table(kept | {SCORE: scores})
+
+
 @contextmanager
-def score_writer(path: Path, suffix: str) -> Iterator[Write]:
-    """Parquet keeps the types that the first rows' columns have."""
+def score_writer(path: Location, suffix: str) -> Iterator[Write]:
+    """The file is opened by the first table, whose columns' types Parquet keeps."""
     with ExitStack() as stack:
         writer, layout = None, None
 
-        def write(kept: Cells, scores: NDArray[np.float64]) -> None:
+        def write(table: pa.Table) -> None:
             nonlocal writer, layout
-            if suffix == ".csv":
-                kept = {name: _without_formulas(as_written(column)) for name, column in kept.items()}
-            table = pa.table(kept | {SCORE: scores})
             if writer is None:
-                writer, layout = stack.enter_context(_open(path, suffix, table.schema)), table.schema
+                file = stack.enter_context(open_output(path))
+                writer, layout = stack.enter_context(_open(file, suffix, table.schema)), table.schema
             try:
                 writer.write_table(table.cast(layout))
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
@@ -52,12 +54,12 @@ def score_writer(path: Path, suffix: str) -> Iterator[Write]:
         yield write
 
 
-def _open(path: Path, suffix: str, layout: pa.Schema) -> pq.ParquetWriter | pyarrow.csv.CSVWriter:
+def _open(file: pa.NativeFile, suffix: str, layout: pa.Schema) -> pq.ParquetWriter | pyarrow.csv.CSVWriter:
     if suffix == ".parquet":
-        return pq.ParquetWriter(path, layout)
+        return pq.ParquetWriter(file, layout)
     plain_names = all(re.fullmatch(r"\w+", name) for name in layout.names)
     options = pyarrow.csv.WriteOptions(quoting_header="none" if plain_names else "needed")
-    return pyarrow.csv.CSVWriter(path, layout, write_options=options)
+    return pyarrow.csv.CSVWriter(file, layout, write_options=options)
 
 
 def _without_formulas(column: pa.Array) -> pa.Array:

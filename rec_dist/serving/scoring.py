@@ -1,77 +1,77 @@
 """A run's best checkpoint, applied to prepared or raw rows."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+import gc
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from rec_dist.core.errors import UserError
-from rec_dist.core.progress import Progress, Report
+from rec_dist.core.hardware import Hardware
+from rec_dist.core.progress import Report
 from rec_dist.core.ranks import Ranks
+from rec_dist.core.settings import refuse_unknown
 from rec_dist.core.storage import Location
-from rec_dist.data.shards import Columns
 from rec_dist.engine.checkpoints import load_checkpoint
 from rec_dist.engine.job import Job
-from rec_dist.engine.network import SCORING_BATCH_SIZE, Network
+from rec_dist.engine.network import Network
 from rec_dist.engine.runs import Run
-from rec_dist.engine.settings import Recipe
+from rec_dist.engine.settings import MACHINE_SETTINGS, Recipe
+from rec_dist.engine.together import together
 from rec_dist.preparation.blocks import Block
-from rec_dist.preparation.encoding import Encoder
-from rec_dist.preparation.files import RawFiles
-from rec_dist.preparation.parsing import Parser
-from rec_dist.serving.score_files import score_writer
+from rec_dist.serving.ordering import in_order_of_ranks
+from rec_dist.serving.raw_rows import RawReader, RawRows
+from rec_dist.serving.score_files import score_table, score_writer
+
+SCORING_SETTINGS = MACHINE_SETTINGS - {"device", "precision", "restarts"}  # scoring is in fp32, and never restarts
 
 
-def scoring_job(run: Run, data: Location, workers: int | None, device: str, **changes: Any) -> Job:
-    """A job for the machine at hand, whichever one the run was trained on."""
+def machine_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    refuse_unknown(settings, SCORING_SETTINGS, "setting for scoring")
+    return settings
+
+
+def scoring_job(
+    run: Run, data: Location, workers: int | None, device: str, hardware: Hardware | None = None, **changes: Any
+) -> Job:
+    """A job for the machines at hand, whichever the run was trained on."""
     given = {name: value for name, value in changes.items() if value is not None}
     recipe = Recipe.parse(run.file.recipe.model, run.file.recipe.portable_values | {"device": device} | given)
-    return run.with_forest(Job.resolve(data, run.schema, recipe, workers))
+    # Nothing is updated, so the optimizer that trained the tables has no say in how they are sharded.
+    frozen = recipe.train.model_copy(update={"table_optimizer": "sgd", "table_learning_rate": 1.0})
+    recipe = recipe.model_copy(update={"train": frozen})
+    return run.with_forest(Job.resolve(data, run.schema, recipe, workers, hardware))
 
 
 @torch.no_grad()
 def predict(
-    run: Run, job: Job, raw: RawFiles, out: Path, suffix: str, keep: Sequence[str], ranks: Ranks, report: Report
+    run: Run, job: Job, raw: RawRows, out: Location, suffix: str, keep: Sequence[str], ranks: Ranks, report: Report
 ) -> int:
     """Write each raw row's click probability, in order, and return the number of rows."""
     network = best_network(run, job, ranks)
     network.task.eval()
     count = 0
-    with score_writer(out, suffix) as write:
-        for block, batches in encoded_blocks(run, raw, False, report, keep):
-            logits = torch.cat([network.task(batch, rows) for batch, _, rows in network.looked_up(batches)])
+    with score_writer(out, suffix) as to_file, in_order_of_ranks(to_file, ranks) as write:
+
+        def write_scores(block: Block | None, logits: Tensor) -> None:
+            if not block:
+                return
             if len(overflowed := logits.isnan().nonzero()):
                 raise UserError(f"{block.place(int(overflowed[0]))}: its numbers are too large to score")
-            write(block.kept(keep) if keep else {}, logits.double().sigmoid().cpu().numpy())
-            count += len(logits)
-    return count
+            write(score_table(block.kept(keep) if keep else {}, logits.double().sigmoid().cpu().numpy(), suffix))
+
+        for block, size, batches in RawReader(run, raw, ranks, labelled=False, keep=keep).rounds(report):
+            logits = torch.cat([network.task(batch, rows) for batch, _, rows in network.looked_up(batches)])
+            together(ranks, partial(write_scores, block, logits[:size]))
+            count += size
+    return int(sum(ranks.gather(count)))
 
 
 def best_network(run: Run, job: Job, ranks: Ranks) -> Network:
+    if job.placement:
+        gc.collect()  # TorchRec's modules refer to each other, so an earlier run's tables would still be held
     network = Network(job, ranks)
     load_checkpoint(run.folder, run.state.best_step, network)
     return network
-
-
-def token_column(column: str) -> str:
-    return f"__tokens__{column}"
-
-
-def encoded_blocks(
-    run: Run, raw: RawFiles, labelled: bool, report: Report, keep: Sequence[str] = (), tokens: Sequence[str] = ()
-) -> Iterator[tuple[Block, list[Columns]]]:
-    """Each block with its batches, which also hold the raw values of the columns `tokens`."""
-    if run.schema.for_retrieval:
-        raise UserError(f"{run.folder} ranks the catalogue, and scores no raw rows: use `rec-dist recommend`")
-    parser = Parser(run.schema.source, run.schema.fields, labelled, id_columns=tokens)
-    encode = Encoder(run.folder, run.schema.fields)
-    done, total = 0, raw.stored_bytes
-    for block in parser.blocks(raw, keep):
-        rows = parser.parse(block)
-        columns = encode(rows.features) | rows.targets
-        columns |= {token_column(name): rows.ids[name].to_numpy(zero_copy_only=False) for name in tokens}
-        starts = range(0, len(rows), SCORING_BATCH_SIZE)
-        yield block, [{name: column[at : at + SCORING_BATCH_SIZE] for name, column in columns.items()} for at in starts]
-        done += block.stored_bytes
-        report(Progress("scoring", done, total))
