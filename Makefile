@@ -2,6 +2,8 @@ PYTHON ?= python3
 PINS ?= $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU ' && echo cuda || echo cpu)
 BIN := .venv/bin
 INSTALLED := .venv/installed-$(PINS)
+# Where Linux allows it, the tests and their servers get a network namespace with no way out.
+OFFLINE := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 
 .PHONY: install demo test lint benchmark
 
@@ -11,7 +13,7 @@ demo: $(INSTALLED)
 	$(BIN)/rec-dist demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	if $(OFFLINE) true 2>/dev/null; then $(OFFLINE) $(BIN)/pytest; else $(BIN)/pytest; fi
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -30,8 +32,8 @@ $(INSTALLED): pyproject.toml requirements/base.txt requirements/$(PINS).txt
 	$(BIN)/pip install --quiet --no-deps -r requirements/$(PINS).txt --editable .
 	touch $@
 
-.venv/installed-dev: $(INSTALLED) requirements/dev.txt
-	$(BIN)/pip install --quiet --no-deps -r requirements/dev.txt
+.venv/installed-dev: $(INSTALLED) requirements/dev.txt requirements/cluster.txt
+	$(BIN)/pip install --quiet --no-deps -r requirements/dev.txt -r requirements/cluster.txt
 	touch $@
 
 .venv-peers/installed: benchmarks/peers.txt
