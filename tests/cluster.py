@@ -43,6 +43,7 @@ _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",  # or `ray start` reports that it will not report
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray's agents look for a route to a public name server
+    "RAY_worker_niceness": "0",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 # `ray start` alone must know better. Without a dashboard, it also does without the agents that feed one.

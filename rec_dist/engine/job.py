@@ -113,14 +113,19 @@ def _placement(recipe: Recipe, schema: Schema, hardware: Hardware, device: str, 
     refuse_unknown(settings.table_sharding, {field.table for field in seen.embedded}, "field in table_sharding")
     if not settings.shards(settings.table_optimizer, recipe.model_settings.vector_width(seen) + 1, device, workers):
         return None
-    if not hardware.nodes and (failure := torchrec_failure()):  # a cluster's driver may lack the GPU that FBGEMM needs
+    if not hardware.nodes:  # a cluster's driver may lack the GPU that FBGEMM needs
+        require_torchrec()
+    per_node = math.gcd(hardware.ranks_per_node or workers, workers)  # TorchRec wants nodes of one size
+    batch_size = -(-cast(int, settings.batch_size) // workers)
+    return Placement(settings, device, workers, per_node, Memory.room(hardware, device, workers), batch_size)
+
+
+def require_torchrec() -> None:
+    if failure := torchrec_failure():
         raise UserError(
             f"sharded tables need TorchRec and FBGEMM, which do not load ({failure}). "
             "`rec-dist doctor` tells how to mend that; --set backend=local works without them"
         )
-    per_node = math.gcd(hardware.ranks_per_node or workers, workers)  # TorchRec wants nodes of one size
-    batch_size = -(-cast(int, settings.batch_size) // workers)
-    return Placement(settings, device, workers, per_node, Memory.room(hardware, device, workers), batch_size)
 
 
 def torchrec_failure() -> Exception | None:

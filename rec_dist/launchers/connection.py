@@ -97,6 +97,7 @@ def _private_instance(scratch: Path, cpus: int, gpus: int, object_store_bytes: i
     with temporary_environment(
         RAY_USAGE_STATS_ENABLED="0",
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # despite the name, this is what keeps Ray on loopback
+        RAY_worker_niceness="0",  # or any other busy process would starve the workers
         RAY_AUTH_MODE="token",  # or any user of this machine could run code as us
         RAY_AUTH_TOKEN=secrets.token_hex(32),
     ):

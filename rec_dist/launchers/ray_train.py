@@ -90,7 +90,7 @@ def launch(work: Work[Result], job: Job, connection: Connection, report: Report,
         TemporaryDirectory() as unused,  # checkpoints do not pass through Ray Train, so nodes need not share this
         open_channel(watcher.receive) as channel,
     ):
-        worker = connection.carried(RayWorker(work, threads, connection.scratch, channel))
+        worker = connection.carried(RayWorker(work, bool(job.placement), threads, connection.scratch, channel))
         watcher.trainer = trainer = _Trainer(
             lambda: worker(),
             torch_config=_OwnProcessGroup(resumable=resumable),

@@ -19,6 +19,7 @@ from ray._private.state import state as cluster_state
 
 from rec_dist.core.ranks import Ranks
 from rec_dist.core.stopping import STOP, Stopped
+from rec_dist.engine.job import require_torchrec
 from rec_dist.launchers.channel import Channel, Running
 from rec_dist.launchers.restarts import EvictedError
 from rec_dist.launchers.worker import Result, Work, join_group, join_through, run_worker
@@ -40,6 +41,7 @@ def _evict(*_: Any) -> None:
 @dataclass(frozen=True)
 class RayWorker(Generic[Result]):
     work: Work[Result]
+    sharded: bool
     threads: int
     scratch: Path | None  # where the workers of a private instance meet
     channel: Channel
@@ -47,6 +49,8 @@ class RayWorker(Generic[Result]):
     def __call__(self) -> Result:
         node = ray.get_runtime_context().get_node_id()
         self.channel.tether(lambda: _evict() if node in cluster_state.get_draining_nodes() else None)
+        if self.sharded:
+            require_torchrec()
         torch.set_num_threads(self.threads)
         ranks = self._joined()
         if ranks.is_first:

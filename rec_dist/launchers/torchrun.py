@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import sys
+import time
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from datetime import timedelta
@@ -24,6 +25,7 @@ from rec_dist.engine.job import Job
 from rec_dist.launchers.worker import Result, Work, join_through, run_worker
 
 _FOREVER = timedelta(days=365)  # torchrun ends the others if the first dies
+_DEFERENCE_SECONDS = 2  # of a failure that all ranks have, the first should be the one to tell
 _END = "end"
 
 
@@ -73,6 +75,7 @@ class Group:
             ranks.barrier()
         except Exception:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)  # torchrun's answer to a failure would cut the clean-up short
+            time.sleep(0 if ranks.is_first else _DEFERENCE_SECONDS)
             if self._store.add(f"{order}/failures", 1) > 1:
                 sys.exit(1)  # the rank that failed first tells why
             raise
