@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 
+import pyarrow.parquet as pq
 import pytest
 import torch
 from cluster import ADDRESS, UNSHARE, two_nodes
@@ -15,8 +16,8 @@ from s3_server import BUCKET, lacks, require_own_namespace
 from samples import stored_state
 from test_sequence_models import write_interactions
 
-from rec_dist import prepare, train
-from rec_dist.core.storage import files_under, locate
+from rec_dist import predict, prepare, train
+from rec_dist.core.storage import files_under, locate, open_input
 
 CTR, SEQUENCES = f"s3://{BUCKET}/ctr", f"s3://{BUCKET}/sequences"
 SGD = {"optimizer": "sgd", "learning_rate": 0.05, "table_optimizer": "sgd", "table_learning_rate": 0.2}
@@ -110,26 +111,33 @@ def test_torchrun_on_two_nodes(cluster, one_process, out):
     assert "epoch" not in second.error
 
 
-def test_a_run_folder_that_one_node_cannot_see(cluster):
-    job = cluster.train(CTR, "fm", "/tmp/run", *as_settings(backend="local"))
-    assert job.finish() == 2
-    assert "on node1, cannot see /tmp/run" in job.error
-    assert "restart 1" not in job.error
+def test_what_cannot_work_is_refused(cluster, out):
+    """All at once, to save time."""
+
+    def started(address, *words, run=out, **options):
+        return cluster.command("train", CTR, "--model", "fm", "--out", run, "--address", address, *words, **options)
+
+    jobs = {
+        "on node1, cannot see /tmp/run": started("auto", "--workers", 2, "--set", "backend=local", run="/tmp/run"),
+        "the cluster has room for 2 (2 CPUs and 0 GPUs on 2 nodes)": started(ADDRESS, "--workers", 3),
+        "token is missing or wrong": started(ADDRESS, wrapper=["env", "RAY_AUTH_TOKEN=wrong"]),
+        "no Ray cluster answers there": started("127.0.0.1:1"),
+        "send it there with `ray job submit`": started(f"ray://{ADDRESS}"),
+    }
+    for message, job in jobs.items():
+        assert job.finish(seconds=120) == 2, job.error
+        assert message in job.error
+        assert "restart 1" not in job.error
+    assert not files_under(locate(out))
     assert not (cluster.nodes[0].root / "tmp/run").exists()
 
 
-@pytest.mark.parametrize(
-    ("words", "environment", "message"),
-    [
-        (["--address", "auto", "--workers", 3], {}, "the cluster has room for 2 (2 CPUs and 0 GPUs on 2 nodes)"),
-        (["--address", ADDRESS], {"wrapper": ["env", "RAY_AUTH_TOKEN=wrong"]}, "token is missing or wrong"),
-        (["--address", "127.0.0.1:1"], {}, "no Ray cluster answers there"),
-        (["--address", f"ray://{ADDRESS}"], {}, "send it there with `ray job submit`"),
-    ],
-    ids=["small", "token", "absent", "client"],
-)
-def test_refusals_are_quick(cluster, out, words, environment, message):
-    job = cluster.command("train", CTR, "--model", "fm", "--out", out, *words, **environment)
-    assert job.finish(seconds=60) == 2
-    assert message in job.error
-    assert not files_under(locate(out))
+def test_predict_on_two_nodes(cluster, raw, out, tmp_path):
+    train(CTR, "fm", f"{out}/run", epochs=1)
+    locate(f"{out}/raw.txt").write_bytes(raw.read_bytes())
+    words = ["predict", f"{out}/run", f"{out}/raw.txt", "--out", f"{out}/scores.parquet", "--keep", "C1", "--json"]
+    assert cluster.command(*words, "--address", ADDRESS, "--workers", 2).result() == {"rows": 3000}
+    predict(f"{out}/run", raw, tmp_path / "scores.parquet", keep=["C1"])
+    scores, alone = (pq.read_table(open_input(folder / "scores.parquet")) for folder in (locate(out), tmp_path))
+    assert scores["C1"] == alone["C1"]
+    assert scores["score"].to_pylist() == pytest.approx(alone["score"].to_pylist(), abs=1e-6)
