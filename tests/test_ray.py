@@ -89,6 +89,7 @@ def test_restarts_are_bounded(data, tmp_path):
         ray_workers(job.processes())[1].kill()
         assert job.finish(seconds=60) == 2, job.error
     assert "a worker was lost, and restarts=1 allows no more" in job.error
+    assert not job.out
     assert evaluate(tmp_path / "run").rows == 300
 
 

@@ -1,9 +1,10 @@
 """Results on standard output. Progress on standard error: bars on a terminal, occasional lines in a log."""
 
 import json
+import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from datetime import timedelta
 from textwrap import wrap
 from typing import Any
@@ -66,5 +67,5 @@ def show_progress() -> Iterator[Report]:
             parts = [f"{event.stage} {task.percentage:.0f}%", event.detail, left]
             console.print(", ".join(filter(None, parts)), soft_wrap=True)
 
-    with bars:
+    with redirect_stdout(sys.stderr), bars:  # Ray prints news of lost workers, which is no result
         yield report
