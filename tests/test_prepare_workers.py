@@ -243,3 +243,16 @@ def test_on_ray(tmp_path, s3, small_pieces):
     assert ended.stdout.startswith(f"{tmp_path}/bad.csv, line 3, column label")
     assert stored(f"{s3}/many") == stored(tmp_path / "one")
     assert not [*scratch.glob("rec-dist-*"), *tmp_path.glob("*none*")]
+
+
+@pytest.mark.usefixtures("s3")
+@pytest.mark.parametrize("workers", [1, 2])
+def test_the_command_starts_ray_only_for_several_workers(tmp_path, raw, data, workers):
+    words = ["prepare", "criteo", raw, "--out", tmp_path / "data", "--workers", str(workers)]
+    ended = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "rec_dist", *words], capture_output=True, text=True, timeout=400
+    )
+    assert ended.returncode == 0, ended.stderr
+    imported = {line.rpartition("|")[2].strip() for line in ended.stderr.splitlines()}
+    assert imported & {"ray", "torch"} == ({"ray"} if workers > 1 else set())
+    assert contents(tmp_path / "data") == contents(data)

@@ -1,5 +1,7 @@
 """The prepare command. Each of its flags stands for the setting of the same name."""
 
+import atexit
+import gc
 import textwrap
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,6 +11,7 @@ from typer import Argument, Context, Option
 from rec_dist import api
 from rec_dist.cli.display import print_result, show_progress
 from rec_dist.cli.options import Address, Config, Json, Overwrite, Set, settings_of
+from rec_dist.core.machine import share_heap
 from rec_dist.core.storage import Location, locate
 
 if TYPE_CHECKING:
@@ -87,6 +90,7 @@ def prepare(
     """Turn raw files into Parquet shards, vocabularies and a schema."""
     from rec_dist.core.findings import Audit
 
+    _tune_process()
     flags = {name: value for name, value in context.params.items() if value not in (None, (), [])}
     settings = {name: ",".join(flags[name]) if name in _ROLES else flags[name] for name in flags.keys() - _NOT_SETTINGS}
     settings |= settings_of(api.prepare, assignments)
@@ -110,6 +114,14 @@ def prepare(
     findings = Audit.load(locate(out)).model_dump()["findings"]
     whole = {"rows": rows, "splits": splits, "split": schema.split_name, "findings": findings}
     print_result(as_json, whole | values, heading, *lines)
+
+
+def _tune_process() -> None:
+    """Not in `api.prepare`, as a caller's process is theirs."""
+    share_heap()
+    # Full collections find next to nothing among the libraries' objects, and take a tenth of a small run.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
 
 
 def _field_summary(schema: "Schema", rows: int) -> tuple[dict[str, Any], list[str]]:

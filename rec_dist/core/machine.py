@@ -5,7 +5,7 @@ import os
 import platform
 from pathlib import Path
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8
 _USUAL_MMAP_MAX = 65_536
 MMAP_THRESHOLD = 32 << 20  # the most that glibc's mallopt accepts
 TRIM_THRESHOLD = 512 << 20
@@ -27,6 +27,12 @@ def usable_memory(root: Path = Path("/")) -> int:
             files = [root / "sys/fs/cgroup" / controller / level / name for level in levels]
             limits += [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
     return min(limits)
+
+
+def share_heap() -> None:
+    """Have all threads use one heap, for good. glibc hands a thread's own back in part, whatever `keep_heap` says."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def keep_heap(of_any_size: bool = False) -> None:
