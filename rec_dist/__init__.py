@@ -1,6 +1,20 @@
 """A distributed trainer for recommendation models."""
 
-from rec_dist.api import audit, bench, compare, demo, doctor, evaluate, predict, prepare, recommend, report, train
+from rec_dist.api import (
+    audit,
+    bench,
+    check,
+    compare,
+    demo,
+    doctor,
+    evaluate,
+    plan,
+    predict,
+    prepare,
+    recommend,
+    report,
+    train,
+)
 from rec_dist.core.errors import UserError
 
 __version__ = "0.1.0"
@@ -8,10 +22,12 @@ __all__ = [
     "UserError",
     "audit",
     "bench",
+    "check",
     "compare",
     "demo",
     "doctor",
     "evaluate",
+    "plan",
     "predict",
     "prepare",
     "recommend",

@@ -1,6 +1,8 @@
 """One function for each command. Each imports what it needs when called, so that `import rec_dist` is quick."""
 
 from rec_dist.api.auditing import audit
+from rec_dist.api.checking import check
+from rec_dist.api.planning import plan
 from rec_dist.api.preparing import prepare
 from rec_dist.api.recommending import recommend
 from rec_dist.api.reporting import compare, report
@@ -11,10 +13,12 @@ from rec_dist.api.trying import demo, doctor
 __all__ = [
     "audit",
     "bench",
+    "check",
     "compare",
     "demo",
     "doctor",
     "evaluate",
+    "plan",
     "predict",
     "prepare",
     "recommend",

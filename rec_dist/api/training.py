@@ -8,8 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, overload
 
+from rec_dist.api.generating import generated, recipe_for
 from rec_dist.api.paths import PathLike, as_names
-from rec_dist.api.preparing import prepare
 from rec_dist.api.reporting import compare
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Report, silent
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from rec_dist.engine.job import Job
     from rec_dist.engine.loop import TrainResult
     from rec_dist.engine.plans import PlannedRun
-    from rec_dist.engine.settings import Recipe
     from rec_dist.reports.comparing import Comparison
 
 
@@ -93,6 +92,7 @@ def bench(
     **settings: Any,
 ) -> BenchResult:
     """Time training steps for about `seconds`, on prepared `data` or a generated workload."""
+    from rec_dist.core.hardware import Hardware
     from rec_dist.core.schema import Schema
     from rec_dist.core.settings import overlay, read_config
     from rec_dist.data.shards import check_shards
@@ -100,13 +100,13 @@ def bench(
     from rec_dist.engine.checks import refuse_idle
     from rec_dist.engine.job import Job
     from rec_dist.engine.room import check_room
-    from rec_dist.engine.settings import Recipe
 
     if workload and data:
         raise UserError("--workload generates data and --data names some: choose one")
-    recipe = Recipe.parse(model, overlay(read_config(config), settings))
+    settings = overlay(read_config(config), settings)
     with connected(address) as hardware, TemporaryDirectory() as scratch:
-        folder = locate(data) if data else _generated(recipe, workload, Path(scratch))
+        recipe = recipe_for(workload, model, workers or (hardware or Hardware.here()).gpus, settings)
+        folder = locate(data) if data else generated(recipe, workload, Path(scratch))
         job = Job.resolve(folder, Schema.load(folder), recipe, workers, hardware)
         check_shards(folder, job.schema, ["train"])
         refuse_idle(recipe, job.schema)
@@ -123,24 +123,5 @@ def _bench_generated(job: Job, workload: str | None, seconds: float, ranks: Rank
     from rec_dist.engine import bench as timing
 
     with TemporaryDirectory() as scratch:
-        folder = job.data if job.data.exists() else _generated(job.recipe, workload, Path(scratch))
+        folder = job.data if job.data.exists() else generated(job.recipe, workload, Path(scratch))
         return timing.bench(replace(job, data=folder), seconds, ranks, report)
-
-
-def _generated(recipe: Recipe, workload: str | None, scratch: Path) -> Path:
-    from rec_dist.core.settings import refuse_unknown
-    from rec_dist.data.workloads import write_workload
-    from rec_dist.models.behaviour import BehaviourSettings
-    from rec_dist.models.bpr_mf import GraphSettings
-    from rec_dist.models.comirec import RetrievalSettings
-    from rec_dist.preparation.graphs.synthetic import write_synthetic_graph
-
-    if isinstance(recipe.model_settings, GraphSettings):
-        refuse_unknown([workload or "amazon-book"], ["amazon-book"], "workload for a graph")
-        write_synthetic_graph(scratch / "raw")
-        prepare("kgat", scratch / "raw", scratch / "data")
-        return scratch / "data"
-    retrieves = isinstance(recipe.model_settings, RetrievalSettings)
-    with_histories = retrieves or isinstance(recipe.model_settings, BehaviourSettings)
-    write_workload(workload or ("amazon" if with_histories else "criteo"), scratch, as_sequences=retrieves)
-    return scratch

@@ -8,9 +8,11 @@ from typer import Argument, Option
 
 from rec_dist import api
 from rec_dist.cli.audit import audit
+from rec_dist.cli.check import check
 from rec_dist.cli.display import print_result, show_progress
 from rec_dist.cli.evaluate import compare, evaluate, print_comparison, write_report
-from rec_dist.cli.options import Address, Config, Json, Model, Overwrite, Set, Workers, settings_of
+from rec_dist.cli.options import WORKLOADS, Address, Config, Json, Model, Overwrite, Set, Workers, settings_of
+from rec_dist.cli.plan import plan
 from rec_dist.cli.predict import predict
 from rec_dist.cli.prepare import prepare
 from rec_dist.cli.recommend import recommend
@@ -83,6 +85,8 @@ app.command()(compare)
 app.command("report")(write_report)
 app.command()(predict)
 app.command()(recommend)
+app.command()(plan)
+app.command()(check)
 
 
 @app.command()
@@ -90,7 +94,7 @@ def bench(
     model: Model,
     workload: Annotated[
         str | None,
-        Option(help="criteo, criteo-large, amazon or, for kgat and bpr-mf, amazon-book. Default: by the model."),
+        Option(help=f"{WORKLOADS}. Default: by the model."),
     ] = None,
     data: Annotated[str | None, Option(help="A prepared folder, in place of a workload.")] = None,
     seconds: Annotated[float, Option(min=0, max=86_400, help="About how long to measure.")] = 10,

@@ -9,6 +9,8 @@ from typer import Argument, Option
 
 from rec_dist.core.errors import UserError
 
+WORKLOADS = "criteo, criteo-large, criteo-1tb, amazon or amazon-book"
+
 Run = Annotated[str, Argument(help="A folder made by `train`.")]
 Model = Annotated[
     str,

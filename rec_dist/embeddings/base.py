@@ -35,6 +35,10 @@ class Tables:
     def width(self) -> int:
         return self.dim + 1
 
+    def ids_by_table(self, ids: Ids) -> dict[str, Tensor]:
+        listed = ids.listed.split(list(ids.counts)) if ids.counts else ()
+        return dict(zip(self.sizes, [*ids.single, *listed], strict=True))
+
 
 @dataclass(frozen=True)
 class TableShard:

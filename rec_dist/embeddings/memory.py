@@ -8,7 +8,7 @@ from rec_dist.core.hardware import Hardware
 
 _GPU_SHARE_FOR_TABLES = 0.85  # the rest is for dense layers, activations and NCCL
 _PROCESS_BYTES = 400_000_000  # the least that a worker takes besides its tables
-_NO_LIMIT = 2**56
+_NO_LIMIT = 2**62
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,9 @@ class Memory:
     def text(self, like: "Memory") -> str:
         """Of those kinds of memory that `like` has any of."""
         kinds = [(self.gpu, "GPU")] * bool(like.gpu) + [(self.host, "host")] * bool(like.host)
-        return " and ".join(f"{size_text(size)} of {kind} memory" for size, kind in kinds)
+        return " and ".join(
+            f"{size_text(size) if size < _NO_LIMIT / 2**16 else 'any amount'} of {kind} memory" for size, kind in kinds
+        )
 
 
 class NoRoomError(UserError):

@@ -76,3 +76,4 @@ class Placement:
     per_node: int
     room: Memory  # for tables, on each rank
     batch_size: int  # on each rank
+    spills: bool  # whether tables that do not fit the GPUs may go to host memory

@@ -1,5 +1,6 @@
 """Where each part of each table goes, and the memory that it takes there."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -48,14 +49,36 @@ class Plan:
     slab_width: int  # with padding
     slabs: tuple[Slab, ...]
 
+    @property
+    def replicated(self) -> dict[str, int]:
+        """The row counts of the tables that every rank holds whole."""
+        return {slab.table: slab.rows for slab in self.slabs if slab.replicated}
+
     def sharding_of(self, table: str) -> tuple[str, Iterable[int]]:
         slabs = [slab for slab in self.slabs if slab.table == table]
         workers = {piece.rank for slab in slabs for piece in slab.pieces if piece.rows}
         return ", ".join(dict.fromkeys(slab.sharding for slab in slabs)), sorted(workers)
 
-    def memory_by_rank(self) -> list[Memory]:
+    def collections(self) -> list[tuple[list[Slab], bool]]:
+        """The slabs that travel together, and whether in bags, which pad each table's ids to the longest's count."""
+        slabs = [slab for slab in self.slabs if not slab.replicated]
+        lists = {slab.table for slab in slabs} & self.tables.listed.keys()
+        # FBGEMM's CPU update is 3 times slower without bags, and up to 30 times for rows of one weight.
+        lists_in_bags = self.tables.dim == 0 or (self.placement.device == "cpu" and len(lists) <= 2)
+        groups = defaultdict(list)
+        for slab in slabs:
+            if slab.sharding == "row_wise":  # in bags, every rank would answer every id; on gloo, that also hangs
+                groups["entries"].append(slab)
+            elif slab.table in lists:
+                groups["lists" if lists_in_bags or slab.sharding == "table_row_wise" else "entries"].append(slab)
+            else:
+                groups["single"].append(slab)
+        return [(group, name != "entries") for name, group in groups.items()]
+
+    def memory_by_rank(self, table: str | None = None) -> list[Memory]:
+        """Of one table, or of all."""
         memory = [Memory()] * self.placement.workers
-        for slab in self.slabs:
+        for slab in (slab for slab in self.slabs if table in (None, slab.table)):
             for piece in slab.pieces:
                 memory[piece.rank] += self.memory_of(slab, piece.rows, piece.columns)
         return memory

@@ -28,7 +28,7 @@ _IDS_IN_A_LIST = 10.0  # a guess, which only sways the balance of work
 class _Freedom(NamedTuple):
     """What the planner may resort to."""
 
-    row_wise: bool  # for any table, and not only for those that fit no one rank
+    divides_all: bool  # whether any table may go row-wise, and not only one that fits no rank; and none is copied
     kernels: tuple[str, ...]
 
 
@@ -55,11 +55,10 @@ def plan_tables(tables: Tables, optimizer: TableOptimizer, placement: Placement)
 
 def _freedoms(placement: Placement) -> Iterator[_Freedom]:
     """Row-wise shards come late: frequent ids are small, and would all go to the first rank. Host memory is last."""
-    memory = placement.settings.table_memory
-    kernel = CACHING_KERNEL if memory == "host" else "fused"
+    kernel = CACHING_KERNEL if placement.settings.table_memory == "host" else "fused"
     yield _Freedom(False, (kernel,))
     yield _Freedom(True, (kernel,))
-    if memory == "auto" and placement.device == "cuda":
+    if placement.spills:
         yield _Freedom(True, (kernel, CACHING_KERNEL))
 
 
@@ -74,7 +73,7 @@ def _placed(plan: Plan, freedom: _Freedom, column_block: int | None) -> Plan:
         )
         for slab in plan.slabs
     }
-    # With one id to a bag, bags change nothing for the planner but which shardings it knows.
+    # The planner knows table-row-wise shards only for bags and, on a CPU, row-wise ones only without.
     in_bags = {slab: constraints[slab.key].sharding_types == ["table_row_wise"] for slab in plan.slabs}
     modules = nn.ModuleList(
         meta_collection([slab for slab in plan.slabs if in_bags[slab] == bags], plan, bags)
@@ -106,15 +105,17 @@ def _choices(plan: Plan, slab: Slab, freedom: _Freedom) -> list[str]:
     placement = plan.placement
     if (named := placement.settings.sharding_of(slab.table)) != "auto":
         return [named]
+    # Summing all its rows' gradients then costs no more than the exchange would. The planner only sees that in bags.
+    most_rows = placement.batch_size * (2 if slab.table in plan.tables.listed else 1)
+    if slab.rows <= most_rows and not freedom.divides_all:
+        return ["data_parallel"]
     whole = plan.memory_of(slab._replace(cached="fused" not in freedom.kernels), slab.rows, plan.slab_width)
-    if not (freedom.row_wise or whole.fits(placement.room)):
+    if not (freedom.divides_all or whole.fits(placement.room)):
         return ["row_wise"]
     allowed = {
         "table_wise": True,
         "column_wise": plan.optimizer.rule != "rowwise_adagrad" and plan.slab_width >= 2 * MIN_CW_DIM,
-        "row_wise": freedom.row_wise,
-        # Each step sums and updates all of its rows.
-        "data_parallel": slab.rows <= 2 * placement.batch_size and plan.tables.width <= plan.slab_width,
+        "row_wise": freedom.divides_all,
     }
     return [sharding for sharding in allowed if allowed[sharding]]
 
@@ -148,7 +149,7 @@ class _Enumerator(EmbeddingEnumerator):
 
 def _why_not(plan: Plan) -> str:
     placement, settings = plan.placement, plan.placement.settings
-    cached = placement.device == "cuda" and settings.table_memory != "gpu"
+    cached = placement.spills or settings.table_memory == "host"
     sizes = dict.fromkeys(plan.tables.sizes, Memory())
     for slab in plan.slabs:
         sizes[slab.table] += plan.memory_of(slab._replace(cached=cached), slab.rows, plan.slab_width)

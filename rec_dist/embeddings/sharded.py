@@ -1,7 +1,7 @@
 """Tables spread over the ranks by TorchRec's plan. Those that every rank holds whole are updated here."""
 
-from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import accumulate
 
 import torch
@@ -13,7 +13,6 @@ from rec_dist.embeddings.collection import Collection, Exchange
 from rec_dist.embeddings.local import LocalEmbeddings
 from rec_dist.embeddings.placement import Placement
 from rec_dist.embeddings.places import Places, kernels_for
-from rec_dist.embeddings.plan import Plan, Slab
 from rec_dist.embeddings.planning import plan_tables
 from rec_dist.embeddings.rules import TableOptimizer, apply_step
 
@@ -24,12 +23,11 @@ class ShardedEmbeddings(Embeddings):
         self.ranks = ranks
         self.plan = plan_tables(tables, self.optimizer, placement)
         # TorchRec's data-parallel tables have no fused optimizer, and on a CPU they pool even when told not to.
-        replicated = {slab.table: slab.rows for slab in self.plan.slabs if slab.replicated}
-        self.replicas = LocalEmbeddings(Tables(replicated, {}, tables.dim, tables.init_scale), optimizer, ranks)
+        self.replicas = LocalEmbeddings(replace(tables, single=self.plan.replicated, listed={}), optimizer, ranks)
         devices = [ranks.device] * ranks.size
         if ranks.device.type == "cuda":
             devices = [torch.device("cuda", int(index)) for index in ranks.gather(ranks.device.index)]
-        self.collections = [Collection(slabs, bags, self.plan, devices) for slabs, bags in _collections(self.plan)]
+        self.collections = [Collection(slabs, bags, self.plan, devices) for slabs, bags in self.plan.collections()]
 
     def request(self, ids: Ids) -> Lookup:
         return _ShardedLookup(self, ids)
@@ -46,31 +44,13 @@ class ShardedEmbeddings(Embeddings):
             collection.set_learning_rate(learning_rate)
 
 
-def _collections(plan: Plan) -> list[tuple[list[Slab], bool]]:
-    """The slabs that travel together, and whether in bags, which pad each table's ids to the longest's count."""
-    slabs = [slab for slab in plan.slabs if not slab.replicated]
-    lists = {slab.table for slab in slabs} & plan.tables.listed.keys()
-    # FBGEMM's CPU update is 3 times slower without bags, and up to 30 times for rows of one weight.
-    lists_in_bags = plan.tables.dim == 0 or (plan.placement.device == "cpu" and len(lists) <= 2)
-    groups = defaultdict(list)
-    for slab in slabs:
-        if slab.sharding == "row_wise":  # in bags, every rank would answer every id; on gloo, that also hangs
-            groups["entries"].append(slab)
-        elif slab.table in lists:
-            groups["lists" if lists_in_bags or slab.sharding == "table_row_wise" else "entries"].append(slab)
-        else:
-            groups["single"].append(slab)
-    return [(group, name != "entries") for name, group in groups.items()]
-
-
 class _ShardedLookup(Lookup):
     """It gathers a small matrix: all rows of the replicas, then those that it asks of each other table."""
 
     def __init__(self, embeddings: ShardedEmbeddings, ids: Ids) -> None:
         self._embeddings = embeddings
         tables, replicated, device = embeddings.tables, embeddings.replicas.tables.sizes, embeddings.ranks.device
-        parts = [*ids.single, *ids.listed.split(list(ids.counts))] if ids.counts else ids.single
-        entries, asked = dict(zip(tables.sizes, parts, strict=True)), {}
+        entries, asked = tables.ids_by_table(ids), {}
         for table in (table for table in tables.sizes if table not in replicated):
             asked[table], entries[table] = kernels_for(device).distinct(entries[table])
         self._exchanges = [Exchange(collection, asked) for collection in embeddings.collections]

@@ -116,8 +116,9 @@ def _placement(recipe: Recipe, schema: Schema, hardware: Hardware, device: str, 
     if not hardware.nodes:  # a cluster's driver may lack the GPU that FBGEMM needs
         require_torchrec()
     per_node = math.gcd(hardware.ranks_per_node or workers, workers)  # TorchRec wants nodes of one size
+    spills = device == "cuda" and settings.table_memory == "auto" and hardware.host_bytes is not None
     batch_size = -(-cast(int, settings.batch_size) // workers)
-    return Placement(settings, device, workers, per_node, Memory.room(hardware, device, workers), batch_size)
+    return Placement(settings, device, workers, per_node, Memory.room(hardware, device, workers), batch_size, spills)
 
 
 def require_torchrec() -> None:

@@ -17,22 +17,26 @@ from rec_dist.engine.room import check_local_room
 from rec_dist.metrics import Outcomes
 from rec_dist.models import MODELS
 from rec_dist.tasks import task_for
-from rec_dist.tasks.base import Problem
+from rec_dist.tasks.base import Problem, Task
 
 SCORING_BATCH_SIZE = 4096  # per rank
+
+
+def task_of(job: Job, ranks: Ranks) -> Task[Any]:
+    recipe = job.recipe
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(recipe.train.seed)
+        problem = Problem(
+            job.data, job.schema, MODELS[recipe.model], recipe.model_settings, recipe.train, job.forest, ranks
+        )
+        return task_for(problem).to(ranks.device)
 
 
 class Network:
     def __init__(self, job: Job, ranks: Ranks, table_optimizer: TableOptimizer | None = None) -> None:
         """The dense layers start from the seed. The tables are left to be initialised or loaded."""
         self.job, self.ranks = job, ranks
-        recipe = job.recipe
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(recipe.train.seed)
-            problem = Problem(
-                job.data, job.schema, MODELS[recipe.model], recipe.model_settings, recipe.train, job.forest, ranks
-            )
-            self.task = task_for(problem).to(ranks.device)
+        self.task = task_of(job, ranks)
         self.embeddings = self._embeddings(table_optimizer)
 
     def parameters(self) -> dict[str, Tensor]:

@@ -27,7 +27,7 @@ def training_plan(job: Job) -> Plan | None:
 
         return plan_tables(tables_of(job), optimizer, job.placement)
     except NoRoomError as error:
-        raise NoRoomError(f"{error}. Try {', or '.join(_remedies(job))}") from None
+        raise NoRoomError(f"{error}. These would help: {'; '.join(_remedies(job))}") from None
 
 
 def tables_of(job: Job) -> Tables:
@@ -39,15 +39,16 @@ def tables_of(job: Job) -> Tables:
     return Tables(batcher.single_tables, batcher.listed_tables, dim, 0)
 
 
-def local_memory(job: Job, tables: Tables, optimizer: TableOptimizer) -> Memory:
-    numbers = tables.width + sum(optimizer.state_widths(tables.width).values())
+def local_memory(job: Job, rows: int, width: int, optimizer: TableOptimizer) -> Memory:
+    numbers = width + sum(optimizer.state_widths(width).values())
     if optimizer.rule == "dense":
-        numbers += tables.width * (1 + DENSE_STATES[job.recipe.train.optimizer])  # with the gradient
-    return Memory.on(job.device, 4 * numbers * sum(tables.sizes.values()))
+        numbers += width * (1 + DENSE_STATES[job.recipe.train.optimizer])  # with the gradient
+    return Memory.on(job.device, 4 * numbers * rows)
 
 
 def check_local_room(job: Job, tables: Tables, optimizer: TableOptimizer) -> None:
-    if not (needed := local_memory(job, tables, optimizer)).fits(job.room):
+    needed = local_memory(job, sum(tables.sizes.values()), tables.width, optimizer)
+    if not needed.fits(job.room):
         raise NoRoomError(
             f"the tables do not fit: a whole copy, with any optimizer state, takes {needed.text(needed)}, "
             f"and a worker has {job.room.text(needed)} for it"
@@ -56,12 +57,14 @@ def check_local_room(job: Job, tables: Tables, optimizer: TableOptimizer) -> Non
 
 def _remedies(job: Job) -> list[str]:
     settings = job.recipe.train
+    in_host_memory = settings.table_memory == "host" or bool(job.placement and job.placement.spills)
     applies = {
         "more workers on more machines" if job.device == "cpu" else "more workers": True,
         "backend=sharded": job.placement is None and job.workers > 1,
         "table_optimizer=rowwise_adagrad": settings.table_optimizer not in ("rowwise_adagrad", "sgd"),
         "table_precision=fp16": settings.table_precision == "fp32",
-        "table_memory=host": job.device == "cuda" and (job.placement is None or settings.table_memory == "gpu"),
+        "table_memory=host": job.device == "cuda" and not in_host_memory,
+        "a lower cache_share": in_host_memory,
         "a smaller dim": "dim" in job.recipe.model_values,
         "a higher --min-count in `prepare`": True,
     }
