@@ -83,7 +83,9 @@ def as_on_gpus(runnable, folder, ranks, report):
     with (
         patch("rec_dist.embeddings.sharded.kernels_for", lambda _: torch_kernels),
         patch("rec_dist.embeddings.places.kernels_for", lambda _: torch_kernels),
-        patch.multiple(dist, reduce_scatter=reduce_scatter, reduce_scatter_tensor=reduce_scatter, all_gather=all_gather),
+        patch.multiple(
+            dist, reduce_scatter=reduce_scatter, reduce_scatter_tensor=reduce_scatter, all_gather=all_gather
+        ),
         patch.multiple("torchrec.distributed.comm", _INTRA_PG=None, _CROSS_PG=None),
     ):
         run_trials(runnable, folder, ranks, report)
