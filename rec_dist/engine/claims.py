@@ -108,10 +108,10 @@ def claimed(run: Location, report: Report) -> Iterator[Claim]:
             claim._file("stop").write_bytes(b"")
 
     def release() -> None:
-        claim._lock.unlink(missing_ok=True)
         with suppress(OSError):  # it will expire
             claim._remove()
             remove_if_empty(run / CLAIMS)
+        claim._lock.unlink(missing_ok=True)
 
     with ExitStack() as stack:
         fcntl.flock(stack.enter_context(claim._lock.open("x")), fcntl.LOCK_EX)
@@ -121,8 +121,11 @@ def claimed(run: Location, report: Report) -> Iterator[Claim]:
         write_whole(claim._file("json"), holder.model_dump_json().encode())
         stack.enter_context(_repeating(claim._renew, holder.seconds / _RENEWALS))
         for other in {Claim(run, path.stem) for path in (run / CLAIMS).glob("*.json")} - {claim}:
-            with suppress(FileNotFoundError):  # it has just ended
+            try:
                 claim._outlast(other, report)
+            except OSError:
+                if other.holds:  # or else it has just ended
+                    raise
             other._remove()
         stack.enter_context(_repeating(pass_on_stop, _POLL_SECONDS / 2))
         yield claim
