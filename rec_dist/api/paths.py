@@ -10,10 +10,6 @@ def as_locations(files: PathLike | Sequence[PathLike]) -> list[Location]:
     return [locate(files)] if isinstance(files, PathLike) else [locate(file) for file in files]
 
 
-def as_paths(files: PathLike | Sequence[PathLike]) -> list[Path]:
-    return [Path(files)] if isinstance(files, PathLike) else [Path(file) for file in files]
-
-
 def as_names(names: str | Sequence[str]) -> list[str]:
     """A list, or text with commas between."""
     return [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else list(names)

@@ -12,7 +12,7 @@ from typing import TypeVar, cast
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.s3 import S3Path, copy_objects
-from rec_dist.core.storage import Location, files_under, locate, name_within, write_durably
+from rec_dist.core.storage import Location, files_under, name_within, write_durably
 
 _STAGING = ".partial-"
 
@@ -82,12 +82,6 @@ def _staged_objects(out: S3Path, marker: str) -> Iterator[S3Path]:
     (staging / marker).copy(out / marker)
     for leftover in out.glob(f"{_STAGING}*"):
         leftover.remove_folder()
-
-
-def local_path(out: str | Location) -> Path:
-    if isinstance(path := locate(out), S3Path):
-        raise UserError(f"--out {out}: only local paths are supported")
-    return path
 
 
 def check_replaceable(
