@@ -158,6 +158,14 @@ def test_runs_rows_and_outputs_may_be_in_an_object_store(s3, shop, mixed, tmp_pa
     assert [int(note.partition(",")[0]) for note in notes] == [n for n in range(2400) if n % 3]
 
 
+def test_workers_find_files_from_another_working_directory(pool, raw, run, monkeypatch):
+    monkeypatch.chdir(raw.parent)  # the pool's processes stay where they are
+    trial = Trial.of(Run.open(run), None, Path(raw.name), [], 2, device="cpu", backend="local")
+    monkeypatch.undo()
+    metrics = pool.run(2, trial.evaluate)[0]
+    assert (metrics.rows, metrics.origin.file) == (3000, raw.name)
+
+
 def test_only_settings_of_tables_and_workers_are_taken(cli, run):
     sharded = json.loads(cli("evaluate", run, "--set=backend=sharded", "--json")[1])
     assert sharded["auc"] == pytest.approx(rec_dist.evaluate(run).auc, abs=1e-6)

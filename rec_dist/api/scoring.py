@@ -9,16 +9,11 @@ from typing import TYPE_CHECKING, Any
 from rec_dist.api.paths import PathLike, as_locations, as_names
 from rec_dist.core.outputs import staged_file
 from rec_dist.core.progress import Report, silent
-from rec_dist.core.storage import Location, locate
+from rec_dist.core.storage import locate
 from rec_dist.preparation.files import absolute
 
 if TYPE_CHECKING:
     from rec_dist.metrics import Metrics
-
-
-def for_workers(path: PathLike | Location, address: str | None) -> Location:
-    """A cluster's workers have another working directory."""
-    return absolute(locate(path)) if address else locate(path)
 
 
 def evaluate(
@@ -46,7 +41,7 @@ def evaluate(
     from rec_dist.serving.scoring import machine_settings
 
     settings = machine_settings(settings) | {"device": device, "cutoffs": cutoffs, "diversity": diversity}
-    opened, rows = Run.open(locate(run)), for_workers(data, address) if data else None
+    opened, rows = Run.open(locate(run)), locate(data) if data else None
     with connected(address) as hardware:
         trial = Trial.of(opened, split, rows, as_names(by), workers, hardware=hardware, **settings)
         return launch(trial.evaluate, trial.job, report, address, shared=trial.shared)
@@ -72,15 +67,15 @@ def predict(
     from rec_dist.serving.raw_rows import RawRows, check_scores_raw_rows
     from rec_dist.serving.score_files import check_output
 
-    opened, file, keep = Run.open(locate(run)), for_workers(out, address), list(dict.fromkeys(keep))
+    opened, file, keep = Run.open(locate(run)), locate(out), list(dict.fromkeys(keep))
     check_scores_raw_rows(opened)
     with connected(address) as hardware:
         job = scoring.scoring_job(
             opened, opened.folder, workers, device, hardware, **scoring.machine_settings(settings)
         )
-        rows = RawRows.find([for_workers(name, address) for name in as_locations(raw)], job.workers)
+        rows = RawRows.find(as_locations(raw), job.workers, bool(address))
         check_output(file, rows.files.paths, keep)
-        with staged_file(file, overwrite) as staging:
+        with staged_file(absolute(file), overwrite) as staging:
             shared = [opened.folder / opened.schema.file_name]
             if address:  # or a worker could leave the scores on a disk of its own
                 staging.write_text(str(staging))

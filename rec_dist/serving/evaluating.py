@@ -69,7 +69,7 @@ class Trial:
                 raise UserError("raw rows are evaluated whole: leave out --split")
             check_scores_raw_rows(run)
             job = scoring_job(run, run.folder, workers, **settings)
-            return cls(run, job, RawRows.find([data], job.workers), slicers)
+            return cls(run, job, RawRows.find([data], job.workers, bool(job.hardware.nodes)), slicers)
         split = split or "test"
         refuse_unknown([split], SPLITS, "split")
         folder = run.find_data(data)

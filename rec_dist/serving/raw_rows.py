@@ -20,7 +20,7 @@ from rec_dist.engine.runs import Run
 from rec_dist.engine.together import together
 from rec_dist.preparation.blocks import Block
 from rec_dist.preparation.encoding import Encoder
-from rec_dist.preparation.files import RawFiles
+from rec_dist.preparation.files import RawFiles, absolute
 from rec_dist.preparation.parsing import Parser
 from rec_dist.preparation.spans import Span
 from rec_dist.preparation.threads import map_in_threads
@@ -28,18 +28,22 @@ from rec_dist.preparation.threads import map_in_threads
 
 @dataclass(frozen=True)
 class RawRows:
+    title: str  # as the user wrote it
     files: RawFiles
     sizes: tuple[int, ...]  # found once, so that all ranks cut alike
 
     @classmethod
-    def find(cls, names: Sequence[Location], workers: int) -> Self:
-        files = RawFiles.find(names)
+    def find(cls, names: Sequence[Location], workers: int, on_cluster: bool = False) -> Self:
+        """Workers that Ray starts have another working directory."""
+        files = RawFiles.find([absolute(name) for name in names] if workers > 1 or on_cluster else names)
         if workers > 1:
             files.refuse_pipes("so workers cannot share it: save it first, or pass --workers 1")
-        return cls(files, tuple(map_in_threads(lambda path: path.stat().st_size, files.paths)))
+        return cls(
+            ", ".join(map(str, names)), files, tuple(map_in_threads(lambda path: path.stat().st_size, files.paths))
+        )
 
     def __str__(self) -> str:
-        return ", ".join(str(name) for name, _ in self.files.named)
+        return self.title
 
     def own_blocks(self, parser: Parser, ranks: Ranks, keep: Sequence[str] = ()) -> Iterator[Block]:
         total = sum(self.sizes)
