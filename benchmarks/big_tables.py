@@ -1,6 +1,6 @@
 """Train, save and reload tables that fit neither of two workers: python benchmarks/big_tables.py FOLDER
 
-It takes about 10 GB of memory, and 6 GB in FOLDER while it runs. Each stage starts its own Ray Train workers.
+It takes about 11 GB of memory, and 8 GB in FOLDER while it runs. Each stage starts its own Ray Train workers.
 """
 
 import resource
@@ -24,7 +24,8 @@ from rec_dist.engine.settings import Recipe
 from rec_dist.engine.tensor_files import own_contents
 from rec_dist.launchers import launch
 
-LARGE_ROWS, STEPS = 42_000_000, 100
+LARGE_ROWS, STEPS = 29_000_000, 50
+SETTINGS = {"device": "cpu", "dim": 31, "batch_size": 1024}  # rows of 32 numbers need no padding
 HOST_BYTES = 9 * 10**9  # what the planner is told, so that the large table fits neither worker's half
 
 
@@ -58,8 +59,8 @@ def stage(job, run, ranks, report):
 if __name__ == "__main__":
     with TemporaryDirectory(dir=sys.argv[1]) as scratch:
         data, run = Path(scratch), Path(scratch, "run").resolve()
-        write_random_clicks(data, [LARGE_ROWS, *FILTERED_SIZES])
-        recipe, hardware = Recipe.parse("deepfm", {"device": "cpu"}), replace(Hardware.here(), host_bytes=HOST_BYTES)
+        write_random_clicks(data, [LARGE_ROWS, *FILTERED_SIZES[:8]])
+        recipe, hardware = Recipe.parse("deepfm", SETTINGS), replace(Hardware.here(), host_bytes=HOST_BYTES)
         job = Job.resolve(data, Schema.load(data), recipe, 2, hardware)
         print(f"{job}; the table of {LARGE_ROWS:,} rows is {training_plan(job).sharding_of('F0')[0]}\n")
         print(
