@@ -22,7 +22,7 @@ from rec_dist.core.storage import files_under, locate, open_input
 CTR, SEQUENCES = f"s3://{BUCKET}/ctr", f"s3://{BUCKET}/sequences"
 SGD = {"optimizer": "sgd", "learning_rate": 0.05, "table_optimizer": "sgd", "table_learning_rate": 0.2}
 DEEPFM = SGD | {"hidden": [16], "dropout": 0, "epochs": 6, "patience": 99, "batch_size": 128}
-DIN = {"dim": 8, "hidden": [16], "epochs": 8, "patience": 99, "batch_size": 256, "sharding": "table_wise"}
+DIN = {"dim": 8, "hidden": [16], "epochs": 5, "patience": 99, "batch_size": 256, "sharding": "table_wise"}
 
 
 @pytest.fixture(scope="module")
