@@ -17,7 +17,7 @@ from samples import stored_state
 from test_sequence_models import write_interactions
 
 from rec_dist import predict, prepare, train
-from rec_dist.core.storage import files_under, locate, open_input
+from rec_dist.core.storage import files_under, locate, name_within, open_input
 
 CTR, SEQUENCES = f"s3://{BUCKET}/ctr", f"s3://{BUCKET}/sequences"
 SGD = {"optimizer": "sgd", "learning_rate": 0.05, "table_optimizer": "sgd", "table_learning_rate": 0.2}
@@ -73,7 +73,10 @@ def test_deepfm_ends_as_in_one_process_though_its_driver_is_killed(cluster, one_
 
 
 def test_din_ends_with_the_same_weights_though_workers_are_killed_and_evicted(cluster, pool, out, tmp_path):
-    write_interactions(tmp_path, 2000, 500, longest=9)(SEQUENCES, protocol="din")
+    data = tmp_path / "data"  # the pool's processes know nothing of the store
+    write_interactions(tmp_path, 2000, 500, longest=9)(data, protocol="din")
+    for file in files_under(data):
+        (locate(SEQUENCES) / name_within(file, data)).write_bytes(file.read_bytes())
     job = cluster.train(SEQUENCES, "din", out, *as_settings(**DIN, checkpoint_steps=20, placement="spread"))
     job.wait_for(f"epoch {random.choice([1, 2])}.00: validation")
     time.sleep(random.uniform(0, 0.2))
@@ -84,9 +87,9 @@ def test_din_ends_with_the_same_weights_though_workers_are_killed_and_evicted(cl
     job.wait_for("was told to leave, and all have saved: restart 2 of 3")
     result = job.result()
 
-    pool.train(make_job(locate(SEQUENCES), "din", 2, **DIN), tmp_path / "unbroken")
+    pool.train(make_job(data, "din", 2, **DIN), tmp_path / "unbroken")
     torch.testing.assert_close(stored_state(out), stored_state(tmp_path / "unbroken"), atol=0, rtol=0)
-    alone = train(SEQUENCES, "din", tmp_path / "alone", **DIN | {"sharding": "auto"}).validation.auc
+    alone = train(data, "din", tmp_path / "alone", **DIN | {"sharding": "auto"}).validation.auc
     assert alone > 0.8
     assert result["auc"] == pytest.approx(alone, abs=0.002)
 
