@@ -4,6 +4,8 @@ BIN := .venv/bin
 INSTALLED := .venv/installed-$(PINS)
 # Where Linux allows it, the tests and their servers get a network namespace with no way out.
 OFFLINE := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
+# Many tests wait for Ray or a server, so two files run at once. Idle threads must then sleep, not spin.
+PYTEST := env OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
 
 .PHONY: install demo test lint benchmark
 
@@ -13,7 +15,7 @@ demo: $(INSTALLED)
 	$(BIN)/rec-dist demo
 
 test: .venv/installed-dev
-	if $(OFFLINE) true 2>/dev/null; then $(OFFLINE) $(BIN)/pytest; else $(BIN)/pytest; fi
+	if $(OFFLINE) true 2>/dev/null; then $(OFFLINE) $(PYTEST); else $(PYTEST); fi
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
