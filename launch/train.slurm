@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# One worker for each GPU, under torchrun. With rec-dist's environment active, pass the arguments of `rec-dist train`:
-#   sbatch launch/train.slurm /shared/data --model deepfm --out /shared/runs/deepfm
+# One worker for each GPU, under torchrun. With rec-dist's environment active, pass DATA, RUN and `train`'s options:
+#   sbatch launch/train.slurm /shared/data /shared/runs/deepfm --model deepfm
 #SBATCH --job-name=rec-dist
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
@@ -12,8 +12,11 @@
 #SBATCH --open-mode=append
 set -euo pipefail
 
-arguments=("$@")
-if ((${SLURM_RESTART_COUNT:-0} > 0)); then # preempted, or a node failed
+data=$1 run=$2
+arguments=("$data" --out "$run" "${@:3}")
+# A RUN that exists is resumed, as after a requeue or the time limit.
+if python -c 'import sys; from rec_dist.core.storage import locate
+sys.exit(not (locate(sys.argv[1]) / "run.json").is_file())' "$run"; then
   arguments+=(--resume)
 fi
 first_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)

@@ -249,6 +249,44 @@ def test_the_run_that_a_killed_job_was_replacing_is_not_lost(data, run, killed):
     assert contents(folder) == contents(run)
 
 
+@pytest.mark.parametrize("moved", [["checkpoints", "schema.json"], None], ids=["in part", "whole"])
+def test_a_run_that_a_killed_job_had_set_aside_is_kept(data, paused, unbroken, tmp_path, moved):
+    (tmp_path / "run/.earlier").mkdir(parents=True)
+    for entry in shutil.copytree(paused, tmp_path / "copy").iterdir():
+        entry.rename(tmp_path / ("run" if moved and entry.name not in moved else "run/.earlier") / entry.name)
+    with pytest.raises(UserError, match="--overwrite"):
+        train(data, "lr", tmp_path / "run")
+    assert "setting backend was auto, and is now local" in resumed(data, tmp_path / "run", epochs=3, backend="local")
+    assert_same_run(tmp_path / "run", unbroken)
+
+
+def test_pruning_leaves_a_users_copy(data, paused, tmp_path):
+    folder = shutil.copytree(paused, tmp_path / "run") / "checkpoints/step-0000000038"
+    copy = shutil.copytree(folder, folder.with_suffix(".keep"))
+    resumed(data, tmp_path / "run", epochs=3, keep_checkpoints=1)
+    assert contents(copy) == contents(paused / "checkpoints" / folder.name)
+
+
+def test_ctrl_c_keeps_a_finished_baseline(retrievers, tmp_path):
+    def interrupt(event):
+        if isinstance(event, Message) and "the baseline" in event.text:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(retrievers / "data", "kgat", tmp_path, report=interrupt, bpr_mf_epochs=1)
+    assert saved_steps(tmp_path / "baseline")
+
+
+def test_prepare_leaves_what_came_to_its_folder_meanwhile(raw, tmp_path):
+    def arrive(_):
+        (tmp_path / "out").mkdir(exist_ok=True)
+        (tmp_path / "out/notes.txt").write_text("mine")
+
+    with pytest.raises(UserError, match=r"holds notes\.txt"):
+        prepare("criteo", raw, tmp_path / "out", report=arrive)
+    assert contents(tmp_path) == {"out/notes.txt": b"mine"}
+
+
 def test_a_full_disk_leaves_the_previous_checkpoint(data, paused, unbroken, tmp_path):
     apart = ["unshare", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*apart, "mount", "-t", "tmpfs", "x", tmp_path]).returncode:

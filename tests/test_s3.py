@@ -111,6 +111,17 @@ def test_the_commands_give_on_s3_what_they_give_on_a_disk(cli, raw, s3, tmp_path
     torch.testing.assert_close(stored_state(f"{s3}/run"), stored_state(tmp_path / "run"), atol=0, rtol=0)
 
 
+def test_an_uploaded_run_seeks_its_data_in_no_other_bucket(run, data, s3, monkeypatch):
+    opened, asked, is_file = Run.open(run), [], objects.S3Path.is_file
+    monkeypatch.setattr(objects.S3Path, "is_file", lambda path: asked.append(str(path)) or is_file(path))
+    for way in ("../data", "../" * len(locate(s3).parts) + "data"):
+        assert (
+            Run(locate(s3), opened.file.model_copy(update={"data_from_run": way}), opened.schema).find_data(None)
+            == data
+        )
+    assert asked == [str(locate(s3).parent / "data/schema.json")]
+
+
 def test_a_failed_overwrite_puts_the_earlier_run_back(data, s3):
     rec_dist.train(data, "lr", s3, max_steps=2)
     before = contents(locate(s3))

@@ -73,6 +73,9 @@ def _staged_objects(out: S3Path, marker: str) -> Iterator[S3Path]:
     except BaseException:
         staging.remove_folder()
         raise
+    if not (staging / marker).is_file():
+        staging.remove_folder()
+        raise UserError(f"another job has written {out} meanwhile")
     (out / marker).unlink(missing_ok=True)
     names = {name_within(path, staging) for path in staging.files()}
     for path in out.files():

@@ -30,6 +30,7 @@ from rec_dist.engine.tensor_files import (
 from rec_dist.engine.together import on_first, together
 
 CHECKPOINTS = "checkpoints"
+_FOLDERS = "step-" + "[0-9]" * 10
 
 
 class TrainingState(RecordFile):
@@ -62,7 +63,7 @@ class Index(RecordFile):
 
 def saved_steps(run: Location) -> list[int]:
     """Those of the committed checkpoints, latest first."""
-    markers = (run / CHECKPOINTS).glob(f"step-{'[0-9]' * 10}/{TrainingState.file_name}")
+    markers = (run / CHECKPOINTS).glob(f"{_FOLDERS}/{TrainingState.file_name}")
     return sorted((int(marker.parent.name.removeprefix("step-")) for marker in markers), reverse=True)
 
 
@@ -140,7 +141,7 @@ def prune(run: Location, last_step: int, keep: int) -> None:
     for step in [step for step in saved_steps(run) if step <= last_step][:keep]:
         with suppress(DamageError), _opened(run, step) as (folder, files):
             kept |= {folder, _folder(run, _state(folder, files).best_step)}
-    for found in (run / CHECKPOINTS).glob("step-*"):
+    for found in (run / CHECKPOINTS).glob(_FOLDERS):
         if found not in kept:
             _remove(found)
 

@@ -14,7 +14,7 @@ from rec_dist.core.storage import Location
 from rec_dist.data.shards import check_shards
 from rec_dist.engine.job import Job
 from rec_dist.engine.room import check_room
-from rec_dist.engine.run_folders import check_new_run, new_run, resumed_run
+from rec_dist.engine.run_folders import check_new_run, new_run, open_to_resume, resumed_run
 from rec_dist.engine.runs import Run, RunFile
 from rec_dist.engine.settings import Recipe
 from rec_dist.models import MODELS
@@ -45,7 +45,7 @@ def planned_run(
     overwrite: bool,
     hardware: Hardware | None = None,
 ) -> PlannedRun:
-    run = Run.open(out) if resume else None
+    run = open_to_resume(out) if resume else None
     recipe = Recipe.parse(model, overlay(run.settings_to_resume(model) if run else {}, settings))
     job = Job.resolve(data, Schema.load(data), recipe, workers, hardware)
     check_room(job)

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+from rec_dist.core.errors import UserError
 from rec_dist.core.findings import Audit
 from rec_dist.core.outputs import check_replaceable
-from rec_dist.core.progress import Report, silent
+from rec_dist.core.progress import Message, Report, silent
 from rec_dist.core.schema import Schema
 from rec_dist.core.stopping import STOP, Stopped, stop_on_sigterm
-from rec_dist.core.storage import Location, move, remove, remove_if_empty
+from rec_dist.core.storage import Location, files_under, move, remove, remove_if_empty
 from rec_dist.data.histories import ITEMS_FILE
 from rec_dist.data.vocabularies import VOCABULARY_FILES, copy_vocabularies
 from rec_dist.engine.baselines import BASELINE
@@ -19,6 +20,7 @@ from rec_dist.engine.claims import CLAIMS, Claim, claimed
 from rec_dist.engine.job import Job
 from rec_dist.engine.logs import LOG_FILES
 from rec_dist.engine.runs import Run, RunFile
+from rec_dist.engine.settings import MACHINE_SETTINGS
 from rec_dist.transforms.leaves import Forest
 
 _EARLIER = ".earlier"  # the run that --overwrite replaces, until the new one has a checkpoint
@@ -34,7 +36,17 @@ def check_new_run(folder: Location, job: Job, overwrite: bool) -> None:
     """A run that never reached a checkpoint is no loss, and needs no `overwrite`."""
     refuse_idle(job.recipe, job.schema)
     valuable = any(saved_steps(part) for part in (folder, folder / BASELINE, folder / _EARLIER))
-    check_replaceable(folder, overwrite or not valuable, _MARKER, _OWN_FILES, (f"{CLAIMS}/", f"{_EARLIER}/"))
+    check_replaceable(folder, True, _MARKER, _OWN_FILES, (f"{CLAIMS}/", f"{_EARLIER}/"))
+    if valuable and not overwrite:
+        raise UserError(f"{folder} exists already: choose another folder, or pass --resume or --overwrite")
+
+
+def open_to_resume(folder: Location) -> Run:
+    """A job that was killed while it moved the earlier run has left neither whole, so that one is put back first."""
+    if files_under(folder / _EARLIER) and (folder / _MARKER).is_file() != (folder / _EARLIER / _MARKER).is_file():
+        with claimed(folder, silent):
+            _settle(folder)
+    return Run.open(folder)
 
 
 @contextmanager
@@ -48,7 +60,12 @@ def new_run(folder: Location, job: Job, overwrite: bool, report: Report) -> Iter
             job = replace(job.fitted(report), claim=claim)
             claim.check()
             _settle(folder)
-            _set_aside(folder)
+            try:
+                _set_aside(folder)
+            except BaseException:
+                with suppress(OSError):  # the next job will, then
+                    _settle(folder)
+                raise
             with _settling(claim):
                 _fill(folder, job)
                 with _stoppable(folder):
@@ -61,10 +78,11 @@ def new_run(folder: Location, job: Job, overwrite: bool, report: Report) -> Iter
 @contextmanager
 def resumed_run(run: Run, job: Job, report: Report = silent) -> Iterator[Job]:
     with claimed(run.folder, report) as claim:
-        if not (run.folder / _EARLIER / _MARKER).is_file():
-            _put_back(run.folder)
         run = Run.open(run.folder)  # another job may have replaced it meanwhile
         run.check_resumable(job)
+        before, now = run.file.recipe.values, job.recipe.values
+        for name in sorted(name for name in MACHINE_SETTINGS if before[name] != now[name]):
+            report(Message(f"setting {name} was {before[name]}, and is now {now[name]}"))
         RunFile.of(job, run.folder, run.file).save(run.folder)
         with _stoppable(run.folder):
             yield replace(run.with_forest(job), claim=claim)
@@ -103,6 +121,9 @@ def _settling(claim: Claim) -> Iterator[None]:
         yield
     except Stopped:
         paused = True
+        raise
+    except KeyboardInterrupt:
+        paused = bool(saved_steps(folder / BASELINE)) and not files_under(folder / _EARLIER)
         raise
     finally:
         with suppress(OSError):  # the next job will, then

@@ -85,6 +85,7 @@ class Run:
                 )
             return named
         beside = [(self.folder / self.file.data_from_run).resolve()] if self.file.data_from_run else []
+        beside = [place for place in beside if place.parts[:1] == self.folder.parts[:1]]  # never another's bucket
         for folder in (*beside, locate(self.file.data)):
             if (folder / Schema.file_name).is_file() and Schema.load(folder) == self.schema:
                 return folder

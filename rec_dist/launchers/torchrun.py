@@ -20,7 +20,7 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.hardware import Hardware
 from rec_dist.core.progress import Report, silent
 from rec_dist.core.ranks import Ranks
-from rec_dist.core.stopping import STOP
+from rec_dist.core.stopping import request_stop
 from rec_dist.engine.job import Job
 from rec_dist.launchers.worker import Result, Work, join_through, run_worker
 
@@ -55,9 +55,7 @@ class Group:
         self._store.set(next(self._orders), _END)
 
     def follow(self) -> NoReturn:
-        signal.signal(
-            signal.SIGTERM, lambda *_: None if STOP.is_set() else STOP.set()
-        )  # when to leave is for the first to say
+        signal.signal(signal.SIGTERM, request_stop)  # when to leave is for the first to say
         while True:
             order = next(self._orders)
             self._store.wait([order], _FOREVER)

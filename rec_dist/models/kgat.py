@@ -98,7 +98,9 @@ class TransR(nn.Module):
 
     def forward(self, vectors: Tensor, relations: Tensor) -> tuple[Tensor, Tensor]:
         """The vectors in their relation's space, and the relation's own."""
-        return vectors @ self.projections.index_select(0, relations).mT, self.translations[relations, None]
+        # Not by indexing, whose gradient threads add up in any order.
+        projections, translations = (own.index_select(0, relations) for own in (self.projections, self.translations))
+        return vectors @ projections.mT, translations[:, None]
 
     def queries(self, heads: Tensor, relations: Tensor) -> Tensor:
         """An edge's attention score is the inner product of its tail with this, which the head's tails share."""

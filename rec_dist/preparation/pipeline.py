@@ -56,6 +56,7 @@ def prepare(
         schema.save(folder)
         audited = audit(folder, schema)
         audited.save(folder)
+        check_replaceable(out, overwrite, Schema.file_name, _OWN_FILES)  # again, as hours may have passed
     report(Message(f"audit: {audited.verdict}" + f"; see `rec-dist audit {out}`" * bool(audited.findings)))
     return schema
 
