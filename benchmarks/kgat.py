@@ -17,7 +17,6 @@ from commands import HERE, REC_DIST, last_json, run
 from rec_dist.preparation.graphs.synthetic import write_synthetic_graph
 
 PLAIN = [sys.executable, HERE / "plain_kgat.py"]
-VARIANTS = {"kgat": [], "kgat, fixed weights": ["edge_weights=fixed"], "kgat, sampled": ["propagation=sampled"]}
 # The baseline's sizes. Ours then differs from it in nothing that it computes but the table's optimizer.
 LIKE_PLAIN = [
     "dim=64",
@@ -26,6 +25,12 @@ LIKE_PLAIN = [
     "kg_batch_size=2048",
     "bpr_mf_epochs=0",
 ]
+VARIANTS = {
+    "kgat": [],
+    "kgat, fixed weights": ["edge_weights=fixed"],
+    "kgat, sampled": ["propagation=sampled"],
+    "kgat, as the plain one": LIKE_PLAIN,
+}
 SEEDS = ROUNDS = range(3)
 
 
