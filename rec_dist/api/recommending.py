@@ -55,13 +55,9 @@ def recommend(
         items = history.split(",") if isinstance(history, str) else history
         folder, queries = opened.folder, [recommending.query_of_history(opened, [str(item) for item in items])]
     else:
-        given = (
-            recommending.read_users(locate(users))
-            if isinstance(users, PathLike)
-            else [user]
-            if users is None
-            else users
-        )
+        if isinstance(users, PathLike):
+            users = recommending.read_users(locate(users))
+        given = [user] if users is None else users
         folder, names = opened.find_data(locate(data) if data else None), [str(name) for name in given]
         queries = [] if opened.schema.graph else recommending.queries_of_users(opened, folder, names)
     job = scoring.scoring_job(opened, folder, 1, device, diversity=diversity)

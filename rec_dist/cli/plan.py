@@ -8,6 +8,7 @@ from typer import Argument, Option
 from rec_dist import api
 from rec_dist.cli.display import print_result, show_progress, table_lines
 from rec_dist.cli.options import WORKLOADS, Config, Json, Model, Set, settings_of
+from rec_dist.core.printing import size_text
 
 if TYPE_CHECKING:
     from rec_dist.engine.forecast import Forecast
@@ -51,7 +52,7 @@ def plan(
 
 
 def _lines(result: "Forecast") -> Iterator[str]:
-    from rec_dist.embeddings.memory import Memory, size_text
+    from rec_dist.embeddings.memory import Memory
 
     used = sum((worker.memory for worker in result.workers), Memory())
     kinds = {kind: name for kind, name in {"gpu": "GPU memory", "host": "host memory"}.items() if getattr(used, kind)}

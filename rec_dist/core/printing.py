@@ -1,4 +1,4 @@
-"""Users' text, made harmless to show."""
+"""Text to show: users' own, made harmless, and sizes."""
 
 _LONGEST = 60
 
@@ -10,3 +10,8 @@ def printable(text: str) -> str:
 
 def shortened(text: str) -> str:
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 3]}..."
+
+
+def size_text(size: float) -> str:
+    scale, unit = (1e9, "GB") if size >= 1e9 else (1e6, "MB") if size >= 1e6 else (1e3, "kB")
+    return f"{size / scale:,.1f} {unit}"

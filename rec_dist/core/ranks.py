@@ -25,6 +25,10 @@ class Ranks:
     def is_first(self) -> bool:
         return self.rank == 0
 
+    def tensor(self, array: NDArray[Any]) -> Tensor:
+        """On this rank's device, without waiting for it."""
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
+
     def sum(self, tensor: Tensor) -> Tensor:
         """Sum over ranks, in place."""
         self.start_sum(tensor)()

@@ -68,9 +68,6 @@ class S3Path:
     def with_name(self, name: str) -> S3Path:
         return S3Path(self.key.with_name(name))
 
-    def with_suffix(self, suffix: str) -> S3Path:
-        return S3Path(self.key.with_suffix(suffix))
-
     def resolve(self) -> S3Path:
         return S3Path(PurePosixPath(normpath(self.key)))
 

@@ -51,6 +51,10 @@ class TableShard:
     states: dict[str, Tensor]  # the optimizer's
     replicated: bool
 
+    @property
+    def parts(self) -> dict[str, Tensor]:
+        return {"values": self.values} | self.states
+
 
 class Lookup(ABC):
     """One batch's passage through the tables."""
@@ -102,7 +106,7 @@ class Embeddings(ABC):
             tables.append(
                 TableLayout(table=table, rows=rows, width=self.tables.width, sharding=sharding, workers=tuple(workers))
             )
-        held = sum(part.nbytes for shard in self.shards() for part in (shard.values, *shard.states.values()))
+        held = sum(part.nbytes for shard in self.shards() for part in shard.parts.values())
         return Layout(tables=tuple(tables), worker_bytes=tuple(map(int, ranks.gather(held))))
 
     def initialise(self, seed: int) -> None:

@@ -5,6 +5,7 @@ from typing import Self
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.hardware import Hardware
+from rec_dist.core.printing import size_text
 
 _GPU_SHARE_FOR_TABLES = 0.85  # the rest is for dense layers, activations and NCCL
 _PROCESS_BYTES = 400_000_000  # the least that a worker takes besides its tables
@@ -48,8 +49,3 @@ class Memory:
 
 class NoRoomError(UserError):
     pass
-
-
-def size_text(size: float) -> str:
-    scale, unit = (1e9, "GB") if size >= 1e9 else (1e6, "MB") if size >= 1e6 else (1e3, "kB")
-    return f"{size / scale:,.1f} {unit}"

@@ -17,7 +17,7 @@ from torch import Tensor
 from rec_dist.core.ranks import Ranks
 from rec_dist.core.records import Record
 from rec_dist.core.storage import Location, write_durably
-from rec_dist.embeddings.base import Embeddings, TableShard
+from rec_dist.embeddings.base import Embeddings
 from rec_dist.engine.network import Network
 
 # These two bound the memory that saving and loading take.
@@ -70,7 +70,7 @@ def _table_files(embeddings: Embeddings, ranks: Ranks) -> Iterator[Tensors]:
     """A file has only values or only states, and is for one rank or for all, so that none reads much in vain."""
     filling: dict[tuple[bool, bool], Tensors] = defaultdict(dict)
     for shard in embeddings.shards():
-        for part, tensor in _parts(shard).items() if ranks.is_first or not shard.replicated else ():
+        for part, tensor in shard.parts.items() if ranks.is_first or not shard.replicated else ():
             kind, step = (part == "values", shard.replicated), max(1, _FILE_BYTES // tensor[0].nbytes)
             for row in range(0, len(tensor), step):
                 piece = tensor[row : row + step]
@@ -111,7 +111,7 @@ def load_tables(folder: Location, files: Files, embeddings: Embeddings, with_sta
     """Fill this rank's shards, reading only the files whose rectangles overlap them."""
     wanted = defaultdict(list)
     for shard in embeddings.shards():
-        for part, tensor in _parts(shard if with_states else replace(shard, states={})).items():
+        for part, tensor in (shard if with_states else replace(shard, states={})).parts.items():
             wanted[part, shard.table].append((shard, tensor))
     unfilled = sum(tensor.numel() for targets in wanted.values() for _, tensor in targets)
     for file_name, stored in files.items():
@@ -156,10 +156,6 @@ def verified(folder: Location, files: Files, name: str) -> bytes:
 
 def _read(folder: Location, files: Files, name: str) -> Tensors:
     return safetensors.torch.load(verified(folder, files, name))
-
-
-def _parts(shard: TableShard) -> Tensors:
-    return {"values": shard.values} | shard.states
 
 
 def _overlap(source_start: int, source_length: int, target_start: int, target_length: int) -> tuple[slice, slice]:

@@ -167,6 +167,5 @@ def _numbers(job: Job, run: Path, step: int) -> dict[str, Tensor]:
     load_checkpoint(run, step, learner.network, learner.optimizers)
     numbers: dict[str, Tensor] = learner.network.task.state_dict()
     for shard in learner.network.embeddings.shards():
-        parts = {"values": shard.values} | shard.states
-        numbers |= {f"the {part} of table {shard.table}": tensor for part, tensor in parts.items()}
+        numbers |= {f"the {part} of table {shard.table}": tensor for part, tensor in shard.parts.items()}
     return numbers

@@ -28,6 +28,10 @@ class Vocabulary:
         codes = self._index.find(keys)
         return np.where(codes == ABSENT, np.int32(self.size - 1), codes)
 
+    def known_ids(self, tokens: pa.Array) -> Codes:
+        """With 0 for the unseen."""
+        return self.ids(keys_of(tokens)) % np.int32(self.size - 1)
+
 
 class Encoder:
     """Encodes parsed rows with the vocabularies in a DATA or RUN folder."""

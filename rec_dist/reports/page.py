@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jinja2
 
 from rec_dist.core.findings import Audit
-from rec_dist.core.printing import printable
+from rec_dist.core.printing import printable, size_text
 from rec_dist.engine.checkpoints import TrainingState
 from rec_dist.engine.logs import Entry as LogEntry
 from rec_dist.engine.logs import read_log
@@ -155,7 +155,7 @@ def page(comparisons: Sequence[Comparison], runs: dict[str, Run]) -> str:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    templates.filters |= {"title": title, "size": tables.size_text, "speed": tables.speed_text, "count": "{:,}".format}
+    templates.filters |= {"title": title, "size": size_text, "speed": tables.speed_text, "count": "{:,}".format}
     sections = [Section(one, [views[entry.run] for entry in one.entries]) for one in comparisons]
     return templates.get_template("page.html").render(sections=sections, names=list(views), test_note=tables.test_note)
 

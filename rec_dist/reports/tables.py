@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from rec_dist.core.printing import size_text
 from rec_dist.metrics import Metrics
 from rec_dist.metrics.binary import BinaryMetrics
 from rec_dist.metrics.figures import title
@@ -63,11 +64,6 @@ def test_note(comparison: Comparison) -> str:
 
 def speed_text(rows_per_s: float | None) -> str:
     return "" if rows_per_s is None else f"{rows_per_s:,.0f}"
-
-
-def size_text(size: float) -> str:
-    scale, unit = next((pair for pair in [(1e9, "GB"), (1e6, "MB")] if size >= pair[0]), (1e3, "kB"))
-    return f"{size / scale:,.1f} {unit}"
 
 
 def slices_note(count: int) -> str:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Progress, Report
 from rec_dist.core.ranks import Ranks
-from rec_dist.core.schema import MISSING_ID, WEIGHT, Field
+from rec_dist.core.schema import WEIGHT, Field
 from rec_dist.core.storage import Location
 from rec_dist.data.entries import as_lists
 from rec_dist.data.histories import Histories
@@ -21,7 +21,6 @@ from rec_dist.engine.job import Job
 from rec_dist.engine.runs import Run
 from rec_dist.preparation.cells import as_tokens
 from rec_dist.preparation.encoding import Vocabulary
-from rec_dist.preparation.keys import keys_of
 from rec_dist.serving.explaining import AttentionPath
 from rec_dist.serving.scoring import best_network
 from rec_dist.tasks.retrieval import RetrievalTask
@@ -100,5 +99,4 @@ def known_ids(folder: Location, field: Field, raw: Sequence[str]) -> NDArray[np.
         tokens = as_tokens(pa.array(raw, pa.string()))
     except UnicodeEncodeError as error:
         raise UserError(f"the id {error.object!r} is not UTF-8 text") from None
-    ids = Vocabulary(load_vocabulary(folder, field)).ids(keys_of(tokens))
-    return np.where(ids == field.size - 1, np.int32(MISSING_ID), ids)
+    return Vocabulary(load_vocabulary(folder, field)).known_ids(tokens)

@@ -53,9 +53,7 @@ class RetrievalTask(Task[RetrievalBatch]):
         history = entries_of(self._history, columns)
         ids = np.concatenate([history.ids, *(columns[name] for name in ("item", NEGATIVES) if name in columns)])
         arrays = ids, history.lengths.astype(np.int64), columns[WEIGHT]
-        listed, lengths, weights = (
-            torch.from_numpy(a).to(self.problem.ranks.device, non_blocking=True) for a in arrays
-        )
+        listed, lengths, weights = map(self.problem.ranks.tensor, arrays)
         return RetrievalBatch(
             Ids(listed.new_empty(0, 1), listed, (len(ids),)), len(history.ids), lengths, weights, columns
         )

@@ -1,7 +1,6 @@
 """Which entity each item is."""
 
 import numpy as np
-import pyarrow as pa
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Report
@@ -10,7 +9,7 @@ from rec_dist.preparation.encoding import Vocabulary
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.graphs.knowledge import Knowledge
 from rec_dist.preparation.graphs.settings import GraphSettings
-from rec_dist.preparation.keys import Codes, keys_of
+from rec_dist.preparation.keys import Codes
 from rec_dist.preparation.sequences.columns import LooseTable
 
 
@@ -23,7 +22,7 @@ def link_items(
         linked = _read_links(links, settings.item, items, entities, report)
         cause = f"{links.named[0][0]} links no item to", "do they belong together?"
     else:
-        linked = np.pad(_known_ids(entities, items.values), 1)
+        linked = np.pad(entities.known_ids(items.values), 1)
         remedy = "give a table of items and entities with --links" if settings.triples else "item i must be entity i"
         cause = f"no item, such as {_example(items)}, is", remedy
     if not linked.any():
@@ -39,7 +38,7 @@ def _read_links(files: RawFiles, column: str | None, items: Vocabulary, entities
     table = LooseTable(files, {"item": column, "entity": None}, report, borrowed="item")
 
     def parse(block: Block) -> list[Codes]:
-        return list(map(_known_ids, (items, entities), table.ids(block)))
+        return list(map(Vocabulary.known_ids, (items, entities), table.ids(block)))
 
     ids, targets = map(np.concatenate, zip(*parse_blocks("links", files, table.blocks(), parse, report), strict=True))
     if not ids.any():
@@ -54,11 +53,6 @@ def _read_links(files: RawFiles, column: str | None, items: Vocabulary, entities
     if several := len(np.unique(ids[linked[ids] != targets])):
         report(Message(f"warning: {name} links {several:,} items to several entities; each keeps its first"))
     return linked
-
-
-def _known_ids(vocabulary: Vocabulary, tokens: pa.Array) -> Codes:
-    """With 0 for the unseen."""
-    return vocabulary.ids(keys_of(tokens)) % np.int32(vocabulary.size - 1)
 
 
 def _example(vocabulary: Vocabulary) -> str:

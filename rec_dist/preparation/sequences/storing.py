@@ -11,7 +11,7 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.schema import SPLITS, Field, Schema, Sequences, Source, Split
 from rec_dist.core.storage import Location
 from rec_dist.data.histories import Ints, save_categories
-from rec_dist.data.vocabularies import save_vocabulary
+from rec_dist.preparation.fitting import with_vocabulary
 from rec_dist.preparation.keys import Codes, Keys, keys_of, mix
 from rec_dist.preparation.sequences.categories import Categories
 from rec_dist.preparation.sequences.protocols import Behaviour
@@ -20,8 +20,7 @@ from rec_dist.preparation.splits import Splits
 
 
 def store_field(folder: Location, name: str, values: pa.Array) -> Field:
-    plain = Field(name=name, kind="category", size=len(values) + 2)
-    return plain.model_copy(update={"vocabulary_crc32": save_vocabulary(folder, plain, values)})
+    return with_vocabulary(Field(name=name, kind="category"), values, folder)
 
 
 def store_behaviour(

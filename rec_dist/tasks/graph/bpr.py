@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import softplus
@@ -58,7 +57,13 @@ class BprTask(Task[GraphBatch]):
             columns = columns | {NODES: nodes}
         wanted, places = np.unique(columns[NODES].flatten(), return_inverse=True)
         needed, hops = self._neighbourhood(wanted, columns.get(DRAW))
-        return GraphBatch(self._ids(needed), self._tensor(columns[WEIGHT]), hops, self._tensor(places), columns)
+        return GraphBatch(
+            self._ids(needed),
+            self.problem.ranks.tensor(columns[WEIGHT]),
+            hops,
+            self.problem.ranks.tensor(places),
+            columns,
+        )
 
     def forward(self, batch: GraphBatch, rows: Rows) -> Tensor:
         """The final vectors of the batch's nodes."""
@@ -93,7 +98,7 @@ class BprTask(Task[GraphBatch]):
 
     def users_and_catalogue(self, batch: GraphBatch, rows: Rows) -> tuple[Tensor, Catalogue]:
         """Those without an edge, of which the model knows nothing, get the zero vector."""
-        vectors = self(batch, rows) * self._tensor(batch.columns[NODES] != UNSEEN_NODE)[:, None]
+        vectors = self(batch, rows) * self.problem.ranks.tensor(batch.columns[NODES] != UNSEEN_NODE)[:, None]
         users, items = len(batch.weights), items_known(self.problem.histories, batch.columns[SPLIT])
         return vectors[:users, None], Catalogue(vectors[users:], items, None, self.problem.ranks)
 
@@ -110,11 +115,8 @@ class BprTask(Task[GraphBatch]):
         return seen, as_lists(*_unseen(counts, histories.items[runs(starts + earlier, counts)], seen))
 
     def _ids(self, nodes: Nodes) -> Ids:
-        listed = self._tensor(nodes)
+        listed = self.problem.ranks.tensor(nodes)
         return Ids(listed.new_empty(0, 1), listed, (len(listed),))
-
-    def _tensor(self, array: NDArray[np.generic]) -> Tensor:
-        return torch.from_numpy(array).to(self.problem.ranks.device, non_blocking=True)
 
 
 def _unseen(lengths: Ints, items: NDArray[np.integer], seen: Any) -> tuple[Ints, NDArray[np.integer]]:

@@ -51,7 +51,13 @@ class KgatTask(BprTask):
         weights = np.zeros(members.shape, np.float32)
         weights.flat[places] = columns[WEIGHT]
         nodes, relations = columns[NODES][:, members].swapaxes(0, 1), columns[RELATIONS][members[:, 0]]
-        return GraphBatch(self._ids(nodes.flatten()), self._tensor(weights), [], self._tensor(relations), columns)
+        return GraphBatch(
+            self._ids(nodes.flatten()),
+            self.problem.ranks.tensor(weights),
+            [],
+            self.problem.ranks.tensor(relations),
+            columns,
+        )
 
     def forward(self, batch: GraphBatch, rows: Rows) -> Tensor:
         shared_out = not (self.training and self._fanouts)

@@ -59,7 +59,7 @@ class Neighbourhoods:
 
     def exact(self, wanted: Nodes, training: bool) -> Neighbourhood:
         """Ranks share out every layer but the last, which only the `wanted` nodes need. These are distinct."""
-        graph, places = self.graph, self._tensor(wanted.astype(np.int64))
+        graph, places = self.graph, self.ranks.tensor(wanted.astype(np.int64))
         edges = runs(graph.starts[wanted], graph.degrees[wanted])
         arrays = np.append(0, graph.degrees[wanted].cumsum()), graph.tails[edges], self.weights[edges]
         last = Hop(
@@ -112,10 +112,7 @@ class Neighbourhoods:
         return self._adjacency(*transposed(starts, tails, weights, nodes))
 
     def _adjacency(self, starts: Ints, columns: Nodes, weights: Floats) -> Adjacency:
-        return Adjacency(*map(self._tensor, (starts.astype(np.int32), columns, weights)))
-
-    def _tensor(self, array: NDArray[np.generic]) -> Tensor:
-        return torch.from_numpy(array).to(self.ranks.device, non_blocking=True)
+        return Adjacency(*map(self.ranks.tensor, (starts.astype(np.int32), columns, weights)))
 
 
 def _same(vectors: Tensor) -> Tensor:
