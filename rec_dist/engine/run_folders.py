@@ -8,11 +8,9 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.findings import Audit
 from rec_dist.core.outputs import check_replaceable
 from rec_dist.core.progress import Message, Report, silent
-from rec_dist.core.schema import Schema
 from rec_dist.core.stopping import STOP, Stopped, stop_on_sigterm
 from rec_dist.core.storage import Location, files_under, move, remove, remove_if_empty
-from rec_dist.data.histories import ITEMS_FILE
-from rec_dist.data.vocabularies import VOCABULARY_FILES, copy_vocabularies
+from rec_dist.data.scoring_files import SCORING_FILES, copy_for_scoring
 from rec_dist.engine.baselines import BASELINE
 from rec_dist.engine.checkpoints import CHECKPOINTS, saved_steps
 from rec_dist.engine.checks import refuse_idle
@@ -27,7 +25,7 @@ _EARLIER = ".earlier"  # the run that --overwrite replaces, until the new one ha
 _MARKER = RunFile.file_name
 _TRAINING_FILES = [*LOG_FILES, f"{CHECKPOINTS}/*/*", ".*.partial-*"]
 _OWN_FILES = [
-    *(Schema.file_name, Audit.file_name, Forest.file_name, ITEMS_FILE, VOCABULARY_FILES),
+    *(Audit.file_name, Forest.file_name, *SCORING_FILES),
     *(f"{folder}{pattern}" for pattern in _TRAINING_FILES for folder in ("", f"{BASELINE}/")),
 ]
 
@@ -91,10 +89,7 @@ def resumed_run(run: Run, job: Job, report: Report = silent) -> Iterator[Job]:
 
 
 def _fill(folder: Location, job: Job) -> None:
-    job.schema.save(folder)
-    copy_vocabularies(job.data, folder, job.schema.fields)
-    if job.schema.sequences:
-        (folder / ITEMS_FILE).write_bytes((job.data / ITEMS_FILE).read_bytes())
+    copy_for_scoring(job.data, folder, job.schema, graph=True)
     if (job.data / Audit.file_name).is_file():
         Audit.load(job.data).save(folder)
     if job.forest:
