@@ -18,18 +18,16 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from rec_dist.core.kernels import use_threads
 from rec_dist.core.machine import MMAP_THRESHOLD
 
 LANES = 16
-
-compile_kernel = numba.njit(parallel=True, nogil=True, cache=True, error_model="numpy")
 
 
 def use_torch_threads() -> int:
     """Give kernels as many threads as torch has, and return the number."""
     allowed = torch.get_num_threads()
-    threads = min(allowed, numba.config.NUMBA_NUM_THREADS)
-    numba.set_num_threads(threads)
+    threads = use_threads(allowed)
     if torch.get_num_threads() != allowed:  # numba's first use gives OpenMP, which torch shares, all the cores
         torch.set_num_threads(allowed)
     return threads

@@ -9,7 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rec_dist.core.simd import compile_kernel, empty, load, prefetch, store, use_torch_threads, zeros
+from rec_dist.core.kernels import compile_kernel
+from rec_dist.core.simd import empty, load, prefetch, store, use_torch_threads, zeros
 from rec_dist.embeddings.rules import BETA1, BETA2, Step, apply_step
 
 Floats = NDArray[np.float32]

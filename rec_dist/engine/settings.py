@@ -20,6 +20,7 @@ from rec_dist.models import MODELS
 from rec_dist.models.base import ModelSettings
 from rec_dist.models.comirec import RetrievalSettings
 from rec_dist.tasks.base import TaskSettings
+from rec_dist.tasks.deriving import derivation_of
 from rec_dist.transforms import transform_for
 
 
@@ -92,7 +93,7 @@ class Recipe(Record):
             return schema.model_copy(update={"fields": (schema.graph.entity.model_copy(update={"name": "node"}),)})
         if isinstance(self.model_settings, RetrievalSettings):
             return schema
-        return transform_for(schema, self.model_settings, self.train.pooling, self.train.max_history).schema
+        return transform_for(schema, derivation_of(self.model_settings, self.train)).schema
 
     def resolved(self, data: Location, schema: Schema) -> Self:
         """With the settings filled in whose defaults follow from the data."""

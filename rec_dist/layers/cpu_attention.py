@@ -14,7 +14,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rec_dist.core.simd import LANES, compile_kernel, exp, load, maximum, store, use_torch_threads, zeros
+from rec_dist.core.kernels import compile_kernel
+from rec_dist.core.simd import LANES, exp, load, maximum, store, use_torch_threads, zeros
 
 Floats = NDArray[np.float32]
 

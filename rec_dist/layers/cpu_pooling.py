@@ -10,7 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rec_dist.core.simd import compile_kernel, load, store, use_torch_threads, zeros
+from rec_dist.core.kernels import compile_kernel
+from rec_dist.core.simd import load, store, use_torch_threads, zeros
 
 Floats = NDArray[np.float32]
 Bounds = NDArray[np.int64]

@@ -16,7 +16,7 @@ from rec_dist.layers.pooling import sum_lists
 from rec_dist.metrics.scores import Scores
 from rec_dist.tasks.base import LossTerm, Problem, Samples, Task
 from rec_dist.tasks.batching import Batcher
-from rec_dist.transforms import transform_for
+from rec_dist.tasks.deriving import transform_of
 
 
 class CtrTask(Task[Batch]):
@@ -24,9 +24,7 @@ class CtrTask(Task[Batch]):
         super().__init__()
         self.problem, self._settings = problem, problem.settings
         settings, model_settings = problem.settings, problem.model_settings
-        self.transform = transform_for(
-            problem.schema, model_settings, settings.pooling, settings.max_history, problem.folder, problem.forest
-        )
+        self.transform = transform_of(problem)
         schema = self.transform.schema
         self.batcher = batcher = Batcher(schema, settings.pooling)
         distribution, scale = model_settings.vector_start()

@@ -1,24 +1,22 @@
 """GBDT+LR's features: the leaf that a row reaches in each of LightGBM's trees."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from pydantic import model_validator
 
 from rec_dist.core.progress import Message, Progress, Report
-from rec_dist.core.records import RecordFile
+from rec_dist.core.records import Record, RecordFile
 from rec_dist.core.schema import LABEL, WEIGHT, Field, Schema
 from rec_dist.core.storage import Location
 from rec_dist.data.entries import entries_of
 from rec_dist.data.reader import Reader
 from rec_dist.data.shards import Columns
 from rec_dist.data.vocabularies import load_vocabulary
-from rec_dist.models.gbdt_lr import GbdtLrSettings
 from rec_dist.transforms.base import Transform
 
 _CATEGORIES = 255  # the most frequent ids of a field, which the trees tell apart
@@ -27,6 +25,19 @@ _READ_ROWS = 4096
 _BOOSTING = {"objective": "binary", "deterministic": True, "force_col_wise": True, "verbose": -1}
 # Splits on categories overfit easily, and the linear model then trusts them.
 _BOOSTING |= {"feature_fraction": 0.5, "min_data_in_leaf": 50, "max_cat_threshold": 8}
+
+
+class Leaves(Record):
+    trees: int
+    leaves: int  # in each, at most
+    keep_fields: bool
+
+
+class Boosting(Protocol):
+    trees: int
+    leaves: int
+    tree_learning_rate: float
+    tree_rows: int
 
 
 class Forest(RecordFile):
@@ -45,8 +56,8 @@ class Forest(RecordFile):
 
 
 class TreeLeaves(Transform):
-    def __init__(self, schema: Schema, settings: GbdtLrSettings, forest: Forest | None) -> None:
-        self._sources, self._forest = schema.fields, forest
+    def __init__(self, schema: Schema, settings: Leaves, forest: Forest | None, threads: Callable[[], int]) -> None:
+        self._sources, self._forest, self._threads = schema.fields, forest, threads
         self._trees = [
             Field(name=f"__tree{n}__", kind="category", size=settings.leaves, hashed=True)
             for n in range(settings.trees)
@@ -55,7 +66,7 @@ class TreeLeaves(Transform):
 
     def __call__(self, columns: Columns) -> Columns:
         booster, features = self._loaded
-        found = booster.predict(features([columns]), pred_leaf=True, num_threads=torch.get_num_threads())
+        found = booster.predict(features([columns]), pred_leaf=True, num_threads=self._threads())
         found = found.reshape(len(found), -1).T
         leaves = np.zeros((len(self._trees), found.shape[1]), np.int32)
         leaves[: len(found)] = found  # boosting ends early if no split is left
@@ -69,7 +80,7 @@ class TreeLeaves(Transform):
         return lightgbm.Booster(model_str=self._forest.model), _Features(self._sources, self._forest.codes)
 
 
-def fit_forest(data: Location, schema: Schema, settings: GbdtLrSettings, seed: int, report: Report) -> Forest:
+def fit_forest(data: Location, schema: Schema, settings: Boosting, seed: int, report: Report) -> Forest:
     """Fit on the first `tree_rows` of a shuffled epoch of the training rows."""
     import lightgbm
 

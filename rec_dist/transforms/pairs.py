@@ -1,26 +1,31 @@
 """Poly2's features: each pair of a row's ids, hashed into one table."""
 
+import threading
+from collections.abc import Callable
+
 import numba
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from rec_dist.core.errors import UserError
+from rec_dist.core.kernels import compile_kernel, use_threads
 from rec_dist.core.schema import Field, Schema
-from rec_dist.core.simd import compile_kernel, use_torch_threads
 from rec_dist.data.entries import Pooling, entries_of
 from rec_dist.data.shards import Columns
 from rec_dist.transforms.base import Transform
 
 MAX_BATCH_PAIRS = 1 << 27
+_ONE_AT_A_TIME = threading.Lock()  # without OpenMP, numba aborts if two threads start a parallel kernel
 
 
 class HashedPairs(Transform):
-    def __init__(self, schema: Schema, buckets: int, pooling: Pooling) -> None:
+    def __init__(self, schema: Schema, buckets: int, pooling: Pooling, threads: Callable[[], int] = lambda: 1) -> None:
         if sum(field.size for field in schema.embedded) > 2**31:
             raise UserError("poly2 can pair 2^31 ids at most: prepare with a higher --min-count")
         self._pairs = Field(name="__pairs__", kind="category", size=buckets, hashed=True, multi=True, valued=True)
         self._sources, self._pooling = list(zip(schema.embedded, schema.offsets, strict=True)), pooling
+        self._threads = threads
         super().__init__(schema, [*schema.fields, self._pairs])
 
     def __call__(self, columns: Columns) -> Columns:
@@ -37,8 +42,10 @@ class HashedPairs(Transform):
         ids = np.concatenate([entries.ids + offset for entries, offset in parts])[order].astype(np.uint64)
         scaled = any(entries.stored_scales is not None for entries, _ in parts)
         scales = np.concatenate([entries.scales for entries, _ in parts])[order] if scaled else np.zeros(0, np.float32)
-        use_torch_threads()
-        pairs, products = _pair_up(ids, scales, np.cumsum(counts) - counts, counts, bounds, np.uint64(self._pairs.size))
+        starts = np.cumsum(counts) - counts
+        with _ONE_AT_A_TIME:
+            use_threads(self._threads())
+            pairs, products = _pair_up(ids, scales, starts, counts, bounds, np.uint64(self._pairs.size))
         offsets = pa.array(bounds.astype(np.int32))
         return columns | {
             self._pairs.name: pa.ListArray.from_arrays(offsets, pairs),
