@@ -1,13 +1,14 @@
 """One function for each command. Each imports what it needs when called, so that `import rec_dist` is quick."""
 
 from rec_dist.api.auditing import audit
+from rec_dist.api.benchmarking import bench
 from rec_dist.api.checking import check
 from rec_dist.api.planning import plan
 from rec_dist.api.preparing import prepare
 from rec_dist.api.recommending import recommend
 from rec_dist.api.reporting import compare, report
 from rec_dist.api.scoring import evaluate, predict
-from rec_dist.api.training import bench, train
+from rec_dist.api.training import train
 from rec_dist.api.trying import demo, doctor
 
 __all__ = [
