@@ -11,6 +11,8 @@ import torch.distributed as dist
 from numpy.typing import NDArray
 from torch import Tensor
 
+from rec_dist.core.transfers import on_device
+
 _DIRECT_RANKS, _DIRECT_BYTES = 4, 1 << 20
 
 
@@ -27,7 +29,7 @@ class Ranks:
 
     def tensor(self, array: NDArray[Any]) -> Tensor:
         """On this rank's device, without waiting for it."""
-        return torch.from_numpy(array).to(self.device, non_blocking=True)
+        return on_device(array, self.device)
 
     def sum(self, tensor: Tensor) -> Tensor:
         """Sum over ranks, in place."""

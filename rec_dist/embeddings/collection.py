@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from fbgemm_gpu.split_embedding_configs import EmbOptimType
@@ -24,6 +25,8 @@ from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.fbgemm_qcomm_codec import CommType, QCommsConfig, get_qcomm_codecs
 from torchrec.distributed.types import CommOp, EnumerableShardingSpec, ParameterSharding, ShardingEnv, ShardMetadata
 
+from rec_dist.core.stages import begin
+from rec_dist.core.transfers import on_device
 from rec_dist.embeddings.base import TableShard
 from rec_dist.embeddings.plan import Plan, Slab
 from rec_dist.embeddings.rules import BETA1, BETA2
@@ -103,11 +106,16 @@ class Exchange:
     def look_up(self, steps_taken: int) -> None:
         if self._collection.plan.optimizer.rule == "adam":  # FBGEMM counts look-ups as steps, those of validation too
             self._module.fused_optimizer.set_optimizer_step(steps_taken)
-        self._rows_arriving = self._module.compute_and_output_dist(self._context, self._ids_arriving.wait())
+        begin("exchange")
+        ids = self._ids_arriving.wait()
+        begin("look-up")
+        self._rows_arriving = self._module.compute_and_output_dist(self._context, ids)
 
     def read_into(self, rows: dict[str, Tensor]) -> None:
         """Fill each table's `rows`, one for each id."""
+        begin("exchange")
         found = self._rows_arriving.wait()
+        begin("look-up")
         self._keys = list(found.keys())
         self._outputs = [found.values()] if self._collection.bags else [found[key].values() for key in self._keys]
         for ours, theirs in self._paired(rows, [output.detach() for output in self._outputs]):
@@ -131,7 +139,7 @@ class Exchange:
         values, counts = torch.cat(list(self._ids.values())), [len(part) for part in self._ids.values()]
         # Bags hold one id or none. Without them any lengths would do, and even ones spread the work.
         stride = max(1, *counts) if self._collection.bags else self._collection.plan.placement.batch_size
-        totals = torch.tensor(counts, dtype=torch.int32).to(values.device, non_blocking=True)
+        totals = on_device(np.array(counts, np.int32), values.device)
         remainders = torch.arange(stride - 1, -1, -1, dtype=torch.int32, device=values.device)
         lengths = ((totals[:, None] + remainders) // stride).flatten()
         keys = [slab.key for slab in self._ids]

@@ -10,6 +10,7 @@ from torch import Tensor
 from rec_dist.core.batch import Ids, Rows
 from rec_dist.core.errors import UserError
 from rec_dist.core.ranks import Ranks
+from rec_dist.core.stages import begin
 from rec_dist.embeddings.base import Embeddings, Lookup, Tables, TableShard
 from rec_dist.embeddings.places import Places, kernels_for
 from rec_dist.embeddings.rules import TableOptimizer
@@ -63,5 +64,7 @@ class _LocalLookup(Lookup):
             self._places.accumulate(table.values.grad, gradients)
             return
         for offsets, ids, vectors, weights in self._places.groups(gradients):
+            begin("exchange")
             ids, vectors, weights = table.ranks.concatenate(ids.T, vectors, weights)
+            begin("update")
             kernels_for(table.ranks.device).update(step, table.values, table.states, offsets, ids.T, vectors, weights)

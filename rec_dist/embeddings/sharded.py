@@ -4,10 +4,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import accumulate
 
+import numpy as np
 import torch
 
 from rec_dist.core.batch import Ids, Rows
 from rec_dist.core.ranks import Ranks
+from rec_dist.core.stages import begin
+from rec_dist.core.transfers import on_device
 from rec_dist.embeddings.base import Embeddings, Lookup, Tables, TableShard
 from rec_dist.embeddings.collection import Collection, Exchange
 from rec_dist.embeddings.local import LocalEmbeddings
@@ -53,13 +56,15 @@ class _ShardedLookup(Lookup):
         entries, asked = tables.ids_by_table(ids), {}
         for table in (table for table in tables.sizes if table not in replicated):
             asked[table], entries[table] = kernels_for(device).distinct(entries[table])
+        begin("exchange")
         self._exchanges = [Exchange(collection, asked) for collection in embeddings.collections]
+        begin("look-up")
 
         self._counts = replicated | {table: len(part) for table, part in asked.items()}
         starts = dict(zip(self._counts, accumulate(self._counts.values(), initial=0), strict=False))
         single = torch.stack([entries[table] for table in tables.single]) if tables.single else ids.single
         listed = torch.cat([entries[table] for table in tables.listed]) if tables.listed else ids.listed
-        offsets = torch.tensor([*(starts[table] for table in tables.single), 0]).to(device, non_blocking=True)
+        offsets = on_device(np.array([*(starts[table] for table in tables.single), 0]), device)
         self._places = Places(Ids(single, listed, ids.counts), offsets, [starts[table] for table in tables.listed])
 
     def rows(self) -> Rows:
@@ -80,5 +85,7 @@ class _ShardedLookup(Lookup):
         wait_for_totals = embeddings.ranks.start_sum(totals)
         for exchange in self._exchanges:
             exchange.update(self._by_table)
+        begin("all-reduce")
         wait_for_totals()
+        begin("update")
         apply_step(embeddings.next_step(), replicas.values, replicas.states, totals)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from rec_dist.core.batch import Rows
 from rec_dist.core.ranks import Ranks
+from rec_dist.core.stages import begin
 from rec_dist.embeddings.base import Lookup
 from rec_dist.embeddings.rules import TableOptimizer
 from rec_dist.engine.job import Job
@@ -61,6 +62,7 @@ class Learner:
             start = end
 
     def step(self, batch: NamesIds, lookup: Lookup, rows: Rows) -> Tensor:
+        begin("dense")
         task = self.network.task
         if not task.training:
             task.train()
@@ -68,22 +70,31 @@ class Learner:
             part.requires_grad_()
         with (
             torch.autocast(self._job.device, torch.bfloat16, enabled=self._job.bf16),
-            statistics_over(batch.weights > 0, self._ranks.sum),
+            statistics_over(batch.weights > 0, self._sum),
         ):
             terms = torch.stack([torch.stack(term) for term in task.losses(batch, rows)])
-        totals, weights = self._ranks.sum(terms.detach().clone()).unbind(1)
+        totals, weights = self._sum(terms.detach().clone()).unbind(1)
         weights = torch.where(weights > 0, weights, 1.0)
         self._gradients.zero_()
         (terms[:, 0] / weights).sum().backward()
         self._update(lookup, Rows(*(torch.zeros_like(part) if part.grad is None else part.grad for part in rows)))
+        begin("update")
         self.optimizers[task.phase_of(batch)].step()
         return (totals / weights).sum()
 
+    def _sum(self, tensor: Tensor) -> Tensor:
+        begin("all-reduce")
+        self._ranks.sum(tensor)
+        begin("dense")
+        return tensor
+
     def _update(self, lookup: Lookup, gradients: Rows) -> None:
+        begin("update")
         settings = self._settings
         if settings.table_optimizer == "dense":
             lookup.update(gradients)
-            self._ranks.sum(self._gradients)
+            self._sum(self._gradients)
+            begin("update")
             for table in self.network.embeddings.parameters().values():
                 if settings.table_l2 and table.grad is not None:
                     table.grad.add_(table, alpha=settings.table_l2)
@@ -92,6 +103,7 @@ class Learner:
         else:
             wait_for_gradients = self._ranks.start_sum(self._gradients)
             lookup.update(gradients)
+            begin("all-reduce")
             wait_for_gradients()
 
 

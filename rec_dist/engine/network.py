@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rec_dist.core.batch import Rows
 from rec_dist.core.ranks import Ranks
+from rec_dist.core.stages import begin
 from rec_dist.data.shards import Columns
 from rec_dist.embeddings.base import Embeddings, Lookup
 from rec_dist.embeddings.local import LocalEmbeddings
@@ -45,11 +46,14 @@ class Network:
 
     def looked_up(self, batches: Iterable[Columns]) -> Iterator[tuple[Any, Lookup, Rows]]:
         """Each batch with its rows. The next batch's ids are on their way before this one is handed over."""
-        requests = ((batch, self.embeddings.request(batch.ids)) for batch in map(self.task.batch, batches))
+        requests = map(self._requested, batches)
+        begin("reading")
         upcoming = next(requests, None)
         while upcoming:
             batch, lookup = upcoming
+            begin("look-up")
             rows = lookup.rows()  # first, or they would queue behind the next ids
+            begin("reading")
             upcoming = next(requests, None)
             yield batch, lookup, rows
 
@@ -63,6 +67,11 @@ class Network:
         """Always in fp32, so that a score depends on the weights alone."""
         self.task.eval()
         return self.task.evaluate(((batch, rows) for batch, _, rows in self.looked_up(batches)), self.embeddings)
+
+    def _requested(self, columns: Columns) -> tuple[Any, Lookup]:
+        batch = self.task.batch(columns)
+        begin("look-up")
+        return batch, self.embeddings.request(batch.ids)
 
     def _embeddings(self, optimizer: TableOptimizer | None) -> Embeddings:
         if self.job.placement is None:

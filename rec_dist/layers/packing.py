@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rec_dist.core.transfers import on_device, on_host
 from rec_dist.layers.pooling import positions_in_runs, spread
 
 
@@ -14,11 +15,14 @@ class Packing:
     def __init__(self, lengths: Tensor, count: int) -> None:
         ranks = lengths.argsort(descending=True, stable=True).argsort()
         positions = positions_in_runs(lengths, count)
-        sizes = torch.bincount(positions, minlength=1)
+        sizes = torch.bincount(on_host(lengths), minlength=2)[1:].flip(0).cumsum(0).flip(0)
         self.sizes: list[int] = sizes.tolist()
+        sizes = on_device(sizes.numpy(), lengths.device)
         self._places = (sizes.cumsum(0) - sizes)[positions] + spread(ranks, lengths, count)
         self._lengths = lengths
-        self._sources = torch.empty_like(self._places).scatter_(0, self._places, torch.arange(count).to(self._places))
+        self._sources = torch.empty_like(self._places).scatter_(
+            0, self._places, torch.arange(count, device=sizes.device)
+        )
 
     def pack(self, entries: Tensor) -> Tensor:
         return permute(entries, 0, self._sources, self._places)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rec_dist.core.batch import Batch, Ids
 from rec_dist.core.schema import GROUP, LABEL, WEIGHT, Schema
+from rec_dist.core.transfers import on_device
 from rec_dist.data.entries import Entries, Pooling, entries_of
 from rec_dist.data.shards import Columns
 
@@ -33,7 +34,7 @@ class Batcher:
         """Raw rows need no labels or weights."""
 
         def tensor(array: Any) -> Tensor:
-            return torch.from_numpy(array).to(device, non_blocking=True)
+            return on_device(array, device)
 
         def stacked(arrays: Sequence[Any], kind: type) -> Any:
             return np.array(arrays, kind).reshape(-1, rows)

@@ -65,19 +65,19 @@ class BehaviourTask(CtrTask):
         """The sum over the global batch's distinct ids of a vector's squared norm over the id's number of samples."""
         ranks, (ids, owners) = self.problem.ranks, self._mentions(batch)
         real = batch.weights[owners] > 0
-        [everyones] = ranks.concatenate(ids[real])
+        [everyones] = ranks.concatenate(torch.where(real, ids, -1))
         everyones = everyones.sort().values
         mentions = torch.searchsorted(everyones, ids, right=True) - torch.searchsorted(everyones, ids)
         shares = real / (mentions * self._sample_counts[ids]).clamp(min=1)
         total = strength * (rows.listed_vectors.square().sum(1) * shares).sum()
-        return LossTerm(total, total.new_tensor(1 / ranks.size))
+        return LossTerm(total, total.new_full((), 1 / ranks.size))
 
     def _mentions(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The listed ids, counted across their tables, and the row of the batch that each is in."""
         ids, (fields, size) = batch.ids.listed, batch.lengths.shape
         starts = np.cumsum([0, *self.tables.listed.values()])[:-1].repeat(batch.ids.counts)
         owners = spread(torch.arange(size, device=ids.device).repeat(fields), batch.lengths.flatten(), len(ids))
-        return ids + torch.from_numpy(starts).to(ids.device), owners
+        return ids + self.problem.ranks.tensor(starts), owners
 
     @cached_property
     def _sample_counts(self) -> Tensor:
