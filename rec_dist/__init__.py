@@ -14,6 +14,7 @@ from rec_dist.api import (
     recommend,
     report,
     train,
+    trust,
 )
 from rec_dist.core.errors import UserError
 
@@ -33,4 +34,5 @@ __all__ = [
     "recommend",
     "report",
     "train",
+    "trust",
 ]

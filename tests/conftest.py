@@ -12,6 +12,14 @@ from rec_dist.preparation.graphs.synthetic import write_synthetic_graph
 from rec_dist.preparation.synthetic import write_synthetic_criteo
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_state_folder(tmp_path_factory):
+    """Training a model of one's own records that its code is trusted."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def pool(tmp_path_factory):
     pool = RankPool(3, tmp_path_factory.mktemp("meetings"))

@@ -15,6 +15,8 @@ from rec_dist.engine.run_folders import new_run, resumed_run
 from rec_dist.engine.runs import Run
 from rec_dist.engine.settings import Recipe
 from rec_dist.launchers.worker import join_group, run_worker
+from rec_dist.own_models.choosing import chosen
+from rec_dist.own_models.source import ModelSource
 
 PLACEMENTS = {
     "local": {"backend": "local"},
@@ -27,7 +29,8 @@ PLACEMENTS = {
 
 
 def make_job(data, model, workers=1, **settings):
-    return Job.resolve(data, Schema.load(data), Recipe.parse(model, {"device": "cpu"} | settings), workers)
+    choice = model if isinstance(model, ModelSource) else chosen(model)
+    return Job.resolve(data, Schema.load(data), Recipe.parse(choice, {"device": "cpu"} | settings), workers)
 
 
 def _on_rank(work, ranks, meeting_file):

@@ -99,7 +99,7 @@ def initial_weights(job):
 def stored_state(folder):
     """All weights and optimizer state in a run's latest checkpoint."""
     run = Run.open(locate(folder))
-    job = make_job(run.find_data(None), run.file.recipe.model, **run.file.recipe.portable_values)
+    job = make_job(run.find_data(None), run.file.recipe.choice, **run.file.recipe.portable_values)
     learner = Learner(run.with_forest(job), Ranks())
     load_checkpoint(run.folder, run.state.step, learner.network, learner.optimizers)
     state = weights_of(learner.network)

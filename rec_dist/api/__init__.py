@@ -9,6 +9,7 @@ from rec_dist.api.recommending import recommend
 from rec_dist.api.reporting import compare, report
 from rec_dist.api.scoring import evaluate, predict
 from rec_dist.api.training import train
+from rec_dist.api.trusting import trust
 from rec_dist.api.trying import demo, doctor
 
 __all__ = [
@@ -25,4 +26,5 @@ __all__ = [
     "recommend",
     "report",
     "train",
+    "trust",
 ]

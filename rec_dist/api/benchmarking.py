@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def bench(
-    model: str,
+    model: str | type,
     *,
     workload: str | None = None,
     data: PathLike | None = None,

@@ -11,16 +11,17 @@ if TYPE_CHECKING:
     from rec_dist.engine.settings import Recipe
 
 
-def recipe_for(workload: str | None, model: str, workers: int, settings: dict[str, Any]) -> Recipe:
+def recipe_for(workload: str | None, model: str | type, workers: int, settings: dict[str, Any]) -> Recipe:
     """With the workload's own vector width and batch size, if it has them and the settings name no others."""
     from rec_dist.data.workloads import TERABYTE, TERABYTE_DIM, TERABYTE_WORKER_BATCH
     from rec_dist.engine.settings import Recipe
+    from rec_dist.own_models.choosing import chosen
 
-    recipe = Recipe.parse(model, settings)
+    recipe = Recipe.parse(chosen(model), settings)
     if workload != TERABYTE:
         return recipe
     own = {"dim": TERABYTE_DIM, "batch_size": TERABYTE_WORKER_BATCH * max(1, workers)}
-    return Recipe.parse(model, {name: value for name, value in own.items() if name in recipe.values} | settings)
+    return Recipe.parse(recipe.choice, {name: value for name, value in own.items() if name in recipe.values} | settings)
 
 
 def generated(recipe: Recipe, workload: str | None, scratch: Path) -> Path:

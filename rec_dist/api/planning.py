@@ -22,7 +22,7 @@ _GPUS_PER_NODE = 8
 
 def plan(
     data: PathLike | None,
-    model: str,
+    model: str | type,
     *,
     workload: str | None = None,
     workers: int | None = None,

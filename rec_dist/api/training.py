@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, overload
 
@@ -19,12 +20,12 @@ if TYPE_CHECKING:
 
 
 @overload
-def train(data: PathLike, model: str, out: PathLike, **options: Any) -> TrainResult: ...
+def train(data: PathLike, model: str | type, out: PathLike, **options: Any) -> TrainResult: ...
 @overload
-def train(data: PathLike, model: list[str], out: PathLike, **options: Any) -> Comparison: ...
+def train(data: PathLike, model: list[str] | list[str | type], out: PathLike, **options: Any) -> Comparison: ...
 def train(
     data: PathLike,
-    model: str | list[str],
+    model: str | type | list[str] | list[str | type],
     out: PathLike,
     *,
     workers: int | None = None,
@@ -37,19 +38,27 @@ def train(
 ) -> TrainResult | Comparison:
     """Train `model` on prepared `data` into the run folder `out`. A resumed run keeps its settings unless given.
 
+    A model of your own is named as "FILE.py:CLASS", or given as the class itself.
     Several models, as a list or with commas between, train into `out`/MODEL in turn, and their comparison is returned.
     """
     from rec_dist.core.settings import overlay, read_config
     from rec_dist.engine.plans import planned_run, planned_runs
+    from rec_dist.own_models.choosing import chosen
+    from rec_dist.own_models.source import ModelSource
+    from rec_dist.own_models.trust import trust
     from rec_dist.serving.scoring import SCORING_SETTINGS
 
     if resume and overwrite:
         raise UserError("--resume goes on with a run and --overwrite discards it: choose one")
-    rows, folder, models = locate(data), locate(out).resolve(), as_names(model)
+    rows, folder = locate(data), locate(out).resolve()
+    named = as_names(model) if isinstance(model, str) else model if isinstance(model, Sequence) else [model]
+    models = [chosen(one) for one in named or [""]]
+    for source in (one for one in models if isinstance(one, ModelSource)):
+        trust(source)
     settings = overlay(read_config(config), settings)
     with connected(address) as hardware:
         if len(models) < 2:
-            plan = planned_run(rows, "".join(models), folder, settings, workers, resume, overwrite, hardware)
+            plan = planned_run(rows, models[0], folder, settings, workers, resume, overwrite, hardware)
             return _trained(plan, address, report)
         plans = planned_runs(rows, models, folder, settings, workers, resume, overwrite, hardware)
         job = plans[0].job

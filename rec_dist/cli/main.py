@@ -17,6 +17,7 @@ from rec_dist.cli.plan import plan
 from rec_dist.cli.predict import predict
 from rec_dist.cli.prepare import prepare
 from rec_dist.cli.recommend import recommend
+from rec_dist.cli.trust import trust
 from rec_dist.core.errors import UserError
 from rec_dist.launchers.environment import under_torchrun
 
@@ -86,6 +87,7 @@ app.command()(compare)
 app.command("report")(write_report)
 app.command()(predict)
 app.command()(recommend)
+app.command()(trust)
 app.command()(plan)
 app.command()(check)
 app.command()(bench)

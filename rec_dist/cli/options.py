@@ -16,7 +16,7 @@ Model = Annotated[
     str,
     Option(
         help="lr, poly2, fm, ffm, deepfm, nfm, dcn, dcnv2, xdeepfm, autoint, gbdt-lr, din, dien, "
-        "comirec-sa, comirec-dr, kgat or bpr-mf."
+        "comirec-sa, comirec-dr, kgat, bpr-mf, or your own as FILE.py:CLASS."
     ),
 ]
 Workers = Annotated[int | None, Option(help="Default: one per GPU, or 1. Several run on Ray Train.")]

@@ -17,7 +17,9 @@ def check_fits(recipe: Recipe, schema: Schema) -> None:
     if schema.graph and schema.graph.edge_count >= 2**31:
         raise UserError(f"the graph has {schema.graph.edge_count:,} edges, and the limit is 2^31")
     if retrieves != (schema.for_retrieval and not schema.graph):
-        raise UserError("comirec-sa and comirec-dr, and only they, train on data prepared with --protocol comirec")
+        raise UserError(
+            "retrieval models such as comirec-sa, and only they, train on data prepared with --protocol comirec"
+        )
     if isinstance(model, BehaviourSettings) and not schema.histories:
         raise UserError(f"{recipe.model} needs histories: prepare with --protocol din, or a table with --history")
     if isinstance(model, FFMSettings) and not model.linear and [f.multi for f in schema.embedded] == [False]:
@@ -51,7 +53,7 @@ def refuse_idle(recipe: Recipe, schema: Schema) -> None:
         idle["monitor"] = "on retrieval models"
     if not schema.splits["valid"].rows:
         idle |= dict.fromkeys(["monitor", "learning_rate_drop", "patience"], "without validation rows")
-    defaults = Recipe.parse(recipe.model, {}).values
+    defaults = Recipe.parse(recipe.choice, {}).values
     for name, reason in idle.items():
         if recipe.values[name] != defaults[name]:
             raise UserError(f"setting {name} has no effect {reason}")

@@ -16,7 +16,6 @@ from rec_dist.embeddings.rules import TableOptimizer
 from rec_dist.engine.job import Job
 from rec_dist.engine.room import check_local_room
 from rec_dist.metrics import Outcomes
-from rec_dist.models import MODELS
 from rec_dist.tasks import task_for
 from rec_dist.tasks.base import Problem, Task
 
@@ -28,7 +27,7 @@ def task_of(job: Job, ranks: Ranks) -> Task[Any]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(recipe.train.seed)
         problem = Problem(
-            job.data, job.schema, MODELS[recipe.model], recipe.model_settings, recipe.train, job.forest, ranks
+            job.data, job.schema, recipe.model_type, recipe.model_settings, recipe.train, job.forest, ranks
         )
         return task_for(problem).to(ranks.device)
 

@@ -1,6 +1,6 @@
 """Runs that are ready to start: settings, data and folder have all been checked, and nothing has been written."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +9,7 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.hardware import Hardware
 from rec_dist.core.progress import Report
 from rec_dist.core.schema import Schema
-from rec_dist.core.settings import overlay, refuse_unknown
+from rec_dist.core.settings import overlay
 from rec_dist.core.storage import Location
 from rec_dist.data.shards import check_shards
 from rec_dist.engine.job import Job
@@ -17,7 +17,7 @@ from rec_dist.engine.room import check_room
 from rec_dist.engine.run_folders import check_new_run, new_run, open_to_resume, resumed_run
 from rec_dist.engine.runs import Run, RunFile
 from rec_dist.engine.settings import Recipe
-from rec_dist.models import MODELS
+from rec_dist.own_models.choosing import Choice, model_type
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class PlannedRun:
 
 def planned_run(
     data: Location,
-    model: str,
+    model: Choice,
     out: Location,
     settings: dict[str, Any],
     workers: int | None,
@@ -59,7 +59,7 @@ def planned_run(
 
 def planned_runs(
     data: Location,
-    models: Sequence[str],
+    choices: Sequence[Choice],
     out: Location,
     settings: dict[str, Any],
     workers: int | None,
@@ -68,8 +68,8 @@ def planned_runs(
     hardware: Hardware | None = None,
 ) -> list[PlannedRun]:
     """One for each model, in `out`/MODEL, to be compared. Resuming starts those that had not been reached."""
-    refuse_unknown(models, MODELS, "model")
-    if len(set(models)) < len(models):
+    models = {str(choice): model_type(choice).settings_type.model_fields.keys() for choice in choices}
+    if len({model.casefold() for model in models}) < len(choices):  # as some file systems compare names
         raise UserError("--model names a model twice")
     if out.is_file() or (out / RunFile.file_name).exists():
         raise UserError(f"{out} is a file or a run already, and several models need a folder for their runs")
@@ -81,11 +81,11 @@ def planned_runs(
         raise UserError(f"{data} has no held-out rows to compare models on: train them one at a time")
     check_shards(data, schema, ["test"])
     plans = []
-    for model in models:
+    for model, choice in zip(models, choices, strict=True):
         try:
             own = _settings_of(model, models, settings)
             resumed = resume and model in started
-            plans.append(planned_run(data, model, out / model, own, workers, resumed, overwrite, hardware))
+            plans.append(planned_run(data, choice, out / model, own, workers, resumed, overwrite, hardware))
         except UserError as error:
             raise UserError(f"{model}: {error}") from None
     return plans
@@ -96,10 +96,9 @@ def usual_split(schema: Schema) -> str:
     return "valid" if schema.splits["valid"].rows and not schema.splits["test"].rows else "test"
 
 
-def _settings_of(model: str, models: Sequence[str], settings: dict[str, Any]) -> dict[str, Any]:
+def _settings_of(model: str, names: Mapping[str, Set[str]], settings: dict[str, Any]) -> dict[str, Any]:
     """A setting goes to those of the models that have it, and one under a model's name to that model alone."""
-    names = {other: MODELS[other].settings_type.model_fields.keys() for other in models}
-    others = set(models).union(*names.values()) - names[model]
+    others = set(names).union(*names.values()) - names[model]
     own = settings.get(model, {})
     if not isinstance(own, dict):
         raise UserError(f"expected its own settings under its name, as in --set {model}.epochs=2")

@@ -19,13 +19,15 @@ from rec_dist.engine.job import Job
 from rec_dist.engine.logs import LOG_FILES
 from rec_dist.engine.runs import Run, RunFile
 from rec_dist.engine.settings import MACHINE_SETTINGS
+from rec_dist.own_models.source import ModelSource
+from rec_dist.own_models.trust import SOURCE_FILE, store
 from rec_dist.transforms.leaves import Forest
 
 _EARLIER = ".earlier"  # the run that --overwrite replaces, until the new one has a checkpoint
 _MARKER = RunFile.file_name
 _TRAINING_FILES = [*LOG_FILES, f"{CHECKPOINTS}/*/*", ".*.partial-*"]
 _OWN_FILES = [
-    *(Audit.file_name, Forest.file_name, *SCORING_FILES),
+    *(Audit.file_name, Forest.file_name, SOURCE_FILE, *SCORING_FILES),
     *(f"{folder}{pattern}" for pattern in _TRAINING_FILES for folder in ("", f"{BASELINE}/")),
 ]
 
@@ -94,6 +96,8 @@ def _fill(folder: Location, job: Job) -> None:
         Audit.load(job.data).save(folder)
     if job.forest:
         job.forest.save(folder)
+    if isinstance(job.recipe.choice, ModelSource):
+        store(job.recipe.choice, folder)
     RunFile.of(job, folder).save(folder)
 
 

@@ -16,6 +16,9 @@ from rec_dist.engine.checkpoints import TrainingState, latest_state
 from rec_dist.engine.differences import data_difference
 from rec_dist.engine.job import Job
 from rec_dist.engine.settings import RESUMABLE_SETTINGS, Recipe
+from rec_dist.own_models.choosing import Choice
+from rec_dist.own_models.source import ModelSource
+from rec_dist.own_models.trust import SOURCE_FILE, trusted_source
 from rec_dist.transforms.leaves import Forest
 
 
@@ -58,7 +61,11 @@ class Run:
 
     @classmethod
     def open(cls, folder: Location) -> Self:
-        return cls(folder.resolve(), RunFile.load(folder), Schema.load(folder))
+        file = RunFile.load(folder)
+        if sha256 := file.recipe.source_sha256:
+            source = trusted_source(folder, file.recipe.model, sha256)
+            file = file.model_copy(update={"recipe": file.recipe.with_source(source)})
+        return cls(folder.resolve(), file, Schema.load(folder))
 
     @property
     def state(self) -> TrainingState:
@@ -91,12 +98,23 @@ class Run:
                 return folder
         raise UserError(f"the data that {self.folder} trained on is no longer at {self.file.data}: name it with --data")
 
-    def settings_to_resume(self, model: str) -> dict[str, Any]:
-        if model != self.file.recipe.model:
-            raise UserError(f"cannot resume {self.folder} as {model}: it is a run of {self.file.recipe.model}")
+    def settings_to_resume(self, model: Choice) -> dict[str, Any]:
+        self._check_same_model(model)
         return self.file.recipe.portable_values
 
+    def _check_same_model(self, model: Choice) -> None:
+        recipe = self.file.recipe
+        if str(model) != recipe.model:
+            raise UserError(f"cannot resume {self.folder} as {model}: it is a run of {recipe.model}")
+        if (model.sha256 if isinstance(model, ModelSource) else None) != recipe.source_sha256:
+            given = model.origin if isinstance(model, ModelSource) else model
+            raise UserError(
+                f"cannot resume {self.folder}: {given} is not the code that it trained with. "
+                f"To go on with that, pass --model {self.folder / SOURCE_FILE}:{model}"
+            )
+
     def check_resumable(self, job: Job) -> None:
+        self._check_same_model(job.recipe.choice)
         if job.schema != self.schema:
             difference = data_difference(job.schema, self.schema)
             raise UserError(f"cannot resume {self.folder}: {job.data} is not the data that it trained on: {difference}")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, PrivateAttr
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.records import Record
@@ -17,8 +17,10 @@ from rec_dist.embeddings.rules import Rule
 from rec_dist.engine.checkpoint_settings import CheckpointSettings
 from rec_dist.engine.worker_settings import WorkerSettings
 from rec_dist.models import MODELS
-from rec_dist.models.base import ModelSettings
+from rec_dist.models.base import Model, ModelSettings
 from rec_dist.models.comirec import RetrievalSettings
+from rec_dist.own_models.choosing import Choice, model_type
+from rec_dist.own_models.source import ModelSource
 from rec_dist.tasks.base import TaskSettings
 from rec_dist.tasks.deriving import derivation_of
 from rec_dist.transforms import transform_for
@@ -73,11 +75,14 @@ class Recipe(Record):
     model: str
     model_values: dict[str, Any]
     train: TrainSettings
+    source_sha256: str | None = None  # of a user's own model
+    _source: ModelSource | None = PrivateAttr(None)  # private, so that no run.json can bring code
 
     @classmethod
-    def parse(cls, model: str, values: Mapping[str, Any]) -> Self:
-        refuse_unknown([model], MODELS, "model")
-        own = MODELS[model].settings_type
+    def parse(cls, model: Choice, values: Mapping[str, Any]) -> Self:
+        own = model_type(model).settings_type
+        if taken := own.model_fields.keys() & TrainSettings.model_fields.keys():
+            raise UserError(f"{model} has a setting {min(taken)}, which all models have already: give it another name")
         for name in values.keys() - own.model_fields.keys():
             if owners := [other for other in MODELS if name in MODELS[other].settings_type.model_fields]:
                 raise UserError(f"setting '{name}' belongs to {', '.join(owners)}, not to {model}")
@@ -85,7 +90,13 @@ class Recipe(Record):
         model_settings = own.parse({name: values[name] for name in values if name in own.model_fields})
         common = {name: values[name] for name in values if name not in own.model_fields}
         train = TrainSettings.parse(own.training_defaults | common)
-        return cls(model=model, model_values=model_settings.model_dump(mode="json"), train=train)
+        recipe = cls(model=str(model), model_values=model_settings.model_dump(mode="json"), train=train)
+        return recipe.with_source(model) if isinstance(model, ModelSource) else recipe
+
+    def with_source(self, source: ModelSource) -> Self:
+        recipe = self.model_copy(update={"source_sha256": source.sha256})
+        recipe._source = source
+        return recipe
 
     def seen(self, schema: Schema) -> Schema:
         """With the fields that the model sees."""
@@ -110,8 +121,17 @@ class Recipe(Record):
         return self.model_copy(update={"train": train.model_copy(update=chosen)})
 
     @property
+    def choice(self) -> Choice:
+        """What `parse` takes to give this model other settings."""
+        return self._source or self.model
+
+    @property
+    def model_type(self) -> type[Model]:
+        return model_type(self.choice)
+
+    @property
     def model_settings(self) -> ModelSettings:
-        return MODELS[self.model].settings_type.parse(self.model_values)
+        return self.model_type.settings_type.parse(self.model_values)
 
     @property
     def values(self) -> dict[str, Any]:

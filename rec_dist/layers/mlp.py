@@ -27,7 +27,12 @@ class MLP(nn.Module):
     """Layers of linear map, batch norm, activation and dropout, which end in one logit per row."""
 
     def __init__(
-        self, inputs: int, hidden: Sequence[int], activation: Activation, dropout: float, batch_norm: bool
+        self,
+        inputs: int,
+        hidden: Sequence[int],
+        activation: Activation = "relu",
+        dropout: float = 0.0,
+        batch_norm: bool = False,
     ) -> None:
         super().__init__()
         widths = [inputs, *hidden]

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 Sum = Callable[[Tensor], Tensor]
 
 _population: ContextVar[tuple[Tensor, Sum]] = ContextVar("population")
-_MOMENTUM = 0.1
 
 
 @contextmanager
@@ -51,9 +50,9 @@ class BatchNorm(nn.Module):
     mean: Tensor
     variance: Tensor
 
-    def __init__(self, width: int, affine: bool = True, epsilon: float = 1e-5) -> None:
+    def __init__(self, width: int, affine: bool = True, epsilon: float = 1e-5, momentum: float = 0.1) -> None:
         super().__init__()
-        self.affine, self.epsilon = affine, epsilon
+        self.affine, self.epsilon, self.momentum = affine, epsilon, momentum
         if affine:
             self.weight, self.bias = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
         self.register_buffer("mean", torch.zeros(width))
@@ -71,7 +70,7 @@ class BatchNorm(nn.Module):
         real, total = _population.get((x.new_ones(len(x)), lambda tensor: tensor))
         real = real.to(x)
         count, mean, squares = _moments(x.detach(), real, total)
-        momentum = _MOMENTUM * (count > 1).to(x)
+        momentum = self.momentum * (count > 1).to(x)
         self.mean.lerp_(mean, momentum)
         self.variance.lerp_(squares / (count - 1).clamp(min=1), momentum)
         scale = (squares / count + self.epsilon).rsqrt()

@@ -1,9 +1,18 @@
-"""The models. They know nothing of TorchRec, Ray, ranks, files or training."""
+"""The models, and all that one of your own may need. They know nothing of TorchRec, Ray, ranks, files or training."""
 
+from rec_dist.core.batch import Behaviour, Embedded
+from rec_dist.core.schema import Schema
+from rec_dist.core.settings import Widths
+from rec_dist.layers.interaction import bi_interaction, pairwise_dots
+from rec_dist.layers.mlp import MLP
+from rec_dist.layers.norm import Dice
+from rec_dist.layers.padding import padded
+from rec_dist.layers.pooling import positions_in_runs, softmax_in_runs, spread, sum_runs, weighted_sums
 from rec_dist.models.autoint import AutoInt
-from rec_dist.models.base import Model
+from rec_dist.models.base import DeepSettings, Model, VectorSettings
+from rec_dist.models.behaviour import BehaviourSettings, Scored
 from rec_dist.models.bpr_mf import BprMF
-from rec_dist.models.comirec import ComiRecDR, ComiRecSA
+from rec_dist.models.comirec import ComiRecDR, ComiRecSA, RetrievalSettings
 from rec_dist.models.dcn import DCN
 from rec_dist.models.dcnv2 import DCNv2
 from rec_dist.models.deepfm import DeepFM
@@ -17,6 +26,29 @@ from rec_dist.models.lr import LR
 from rec_dist.models.nfm import NFM
 from rec_dist.models.poly2 import Poly2
 from rec_dist.models.xdeepfm import XDeepFM
+
+__all__ = [
+    "MLP",
+    "MODELS",
+    "Behaviour",
+    "BehaviourSettings",
+    "DeepSettings",
+    "Dice",
+    "Embedded",
+    "RetrievalSettings",
+    "Schema",
+    "Scored",
+    "VectorSettings",
+    "Widths",
+    "bi_interaction",
+    "padded",
+    "pairwise_dots",
+    "positions_in_runs",
+    "softmax_in_runs",
+    "spread",
+    "sum_runs",
+    "weighted_sums",
+]
 
 MODELS: dict[str, type[Model]] = {
     "lr": LR,

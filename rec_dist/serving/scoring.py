@@ -38,7 +38,7 @@ def scoring_job(
 ) -> Job:
     """A job for the machines at hand, whichever the run was trained on."""
     given = {name: value for name, value in changes.items() if value is not None}
-    recipe = Recipe.parse(run.file.recipe.model, run.file.recipe.portable_values | {"device": device} | given)
+    recipe = Recipe.parse(run.file.recipe.choice, run.file.recipe.portable_values | {"device": device} | given)
     # Nothing is updated, so the optimizer that trained the tables has no say in how they are sharded.
     frozen = recipe.train.model_copy(update={"table_optimizer": "sgd", "table_learning_rate": 1.0})
     recipe = recipe.model_copy(update={"train": frozen})
