@@ -185,6 +185,21 @@ def test_rows_are_divided_only_where_they_must_be(tmp_path, sizes, shardings):
     assert sum(worker.memory.host for worker in result.workers) == pytest.approx(160 * sum(sizes), rel=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("sizes", "options", "sharding"),
+    [
+        ((50_000, 9), {}, "column_wise"),
+        ((50_000, 50_000), {}, "table_wise"),
+        ((50_000, 9), {"dim": 32}, "table_wise"),
+        ((50_000, 9), {"table_optimizer": "rowwise_adagrad"}, "table_wise"),
+        ((50_000, 9), {"device": "auto", "gpu_memory": 10}, "table_wise"),
+    ],
+)
+def test_cpu_ranks_share_a_lone_wide_table(tmp_path, sizes, options, sharding):
+    result = rec_dist.plan(with_sizes(tmp_path, *sizes), "fm", workers=2, **{"device": "cpu", "dim": 64} | options)
+    assert result.tables[0].sharding == sharding
+
+
 def test_host_memory_is_the_last_resort(tmp_path):
     plan = partial(rec_dist.plan, with_sizes(tmp_path, 100_000_000), "fm", workers=2, host_memory=100)
     assert plan(gpu_memory=10).tables[0].memory.host == 0

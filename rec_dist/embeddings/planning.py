@@ -23,6 +23,7 @@ from rec_dist.embeddings.plan import Piece, Plan, Slab
 from rec_dist.embeddings.rules import TableOptimizer
 
 _WIDTH_STEP = 4  # FBGEMM wants each shard's width to be a multiple of this
+_LEAST_CPU_COLUMNS = 32  # of a shard, for its work to go by its columns rather than its ids
 _IDS_IN_A_LIST = 10.0  # a guess, which only sways the balance of work
 
 
@@ -35,7 +36,9 @@ class _Freedom(NamedTuple):
 
 def plan_tables(tables: Tables, optimizer: TableOptimizer, placement: Placement) -> Plan:
     """The same arguments give the same plan, so all ranks agree without talking."""
-    by_columns = any(placement.settings.sharding_of(table) == "column_wise" for table in tables.sizes)
+    by_columns = _would_idle_ranks(tables, optimizer, placement) or any(
+        placement.settings.sharding_of(table) == "column_wise" for table in tables.sizes
+    )
     width = -(-tables.width // -(-tables.width // MAX_WIDTH))
     block = _round_up(-(-width // (placement.workers if by_columns else 1)), _WIDTH_STEP)
     width = min(_round_up(width, block), MAX_WIDTH // block * block)
@@ -52,6 +55,19 @@ def plan_tables(tables: Tables, optimizer: TableOptimizer, placement: Placement)
         except PlannerError:
             continue
     raise NoRoomError(_why_not(unplaced))
+
+
+def _would_idle_ranks(tables: Tables, optimizer: TableOptimizer, placement: Placement) -> bool:
+    """Whether, with whole tables, some CPU ranks would wait for the others' look-ups, and columns could share those."""
+    divisible = optimizer.rule != "rowwise_adagrad" and tables.dim >= _LEAST_CPU_COLUMNS * placement.workers
+    placed = [table for table in tables.sizes if not _is_small(table, tables, placement)]
+    free = all(placement.settings.sharding_of(table) == "auto" for table in placed)
+    return placement.device == "cpu" and divisible and free and 0 < len(placed) < placement.workers
+
+
+def _is_small(table: str, tables: Tables, placement: Placement) -> bool:
+    """Whether summing all its rows' gradients costs no more than the exchange. The planner only sees that in bags."""
+    return tables.sizes[table] <= placement.batch_size * (2 if table in tables.listed else 1)
 
 
 def _freedoms(placement: Placement) -> Iterator[_Freedom]:
@@ -106,13 +122,13 @@ def _choices(plan: Plan, slab: Slab, freedom: _Freedom) -> list[str]:
     placement = plan.placement
     if (named := placement.settings.sharding_of(slab.table)) != "auto":
         return [named]
-    # Summing all its rows' gradients then costs no more than the exchange would. The planner only sees that in bags.
-    most_rows = placement.batch_size * (2 if slab.table in plan.tables.listed else 1)
-    if slab.rows <= most_rows and not freedom.divides_all:
+    if _is_small(slab.table, plan.tables, placement) and not freedom.divides_all:
         return ["data_parallel"]
     whole = plan.memory_of(slab._replace(cached="fused" not in freedom.kernels), slab.rows, plan.slab_width)
     if not (freedom.divides_all or whole.fits(placement.room)):
         return ["row_wise"]
+    if not freedom.divides_all and _would_idle_ranks(plan.tables, plan.optimizer, placement):
+        return ["column_wise"]
     allowed = {
         "table_wise": True,
         "column_wise": plan.optimizer.rule != "rowwise_adagrad" and plan.slab_width >= 2 * MIN_CW_DIM,
