@@ -126,6 +126,16 @@ class Cluster:
         where = ["--address", ADDRESS, "--workers", 2]
         return self.command("train", data, "--model", model, "--out", run, *where, "--json", *words, **options)
 
+    def submit(self, *words):
+        """What `ray job submit` prints. The keys are in a file on the head, as they would be in a Kubernetes secret."""
+        head, keys = self.nodes[0], self.store.environment
+        (head.root / "tmp/keys").write_text("".join(f"export {name}={value}\n" for name, value in keys.items()))
+        entrypoint = ["sh", "-c", '. /tmp/keys; exec "$@"', "sh", sys.executable, "-m", "rec_dist", *map(str, words)]
+        ray = [sys.executable, "-m", "ray.scripts.scripts", "job", "submit", "--address=http://127.0.0.1:8265"]
+        submitted = subprocess.run([*head.enter, *ray, "--", *entrypoint], capture_output=True, text=True, timeout=400)
+        assert submitted.returncode == 0, submitted.stdout + submitted.stderr
+        return submitted.stdout
+
     def workers(self):
         return [worker for node in self.nodes if node.is_on for worker in node.workers()]
 

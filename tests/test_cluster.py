@@ -30,7 +30,7 @@ def cluster(raw, tmp_path_factory):
     require_own_namespace()
     if not shutil.which("nsenter") or subprocess.run([*UNSHARE, "true"]).returncode:
         lacks("cannot make the network, mount and process namespaces of two nodes")
-    with two_nodes(tmp_path_factory.mktemp("store")) as cluster, pytest.MonkeyPatch.context() as patch:
+    with two_nodes(tmp_path_factory.mktemp("store"), dashboard=True) as cluster, pytest.MonkeyPatch.context() as patch:
         for name, value in cluster.store.environment.items():
             patch.setenv(name, value)
         prepare("criteo", raw, CTR)
@@ -135,8 +135,9 @@ def test_what_cannot_work_is_refused(cluster, out):
     assert not (cluster.nodes[0].root / "tmp/run").exists()
 
 
-def test_predict_on_two_nodes(cluster, raw, out, tmp_path):
-    train(CTR, "fm", f"{out}/run", epochs=1)
+def test_a_submitted_job_trains_and_two_nodes_predict(cluster, raw, out, tmp_path):
+    words = ["train", CTR, "--model", "fm", "--out", f"{out}/run", "--set", "epochs=1"]
+    assert "on 2 cpu workers, sharded tables" in cluster.submit(*words, "--address", "auto", "--workers", 2)
     locate(f"{out}/raw.txt").write_bytes(raw.read_bytes())
     words = ["predict", f"{out}/run", f"{out}/raw.txt", "--out", f"{out}/scores.parquet", "--keep", "C1", "--json"]
     assert cluster.command(*words, "--address", ADDRESS, "--workers", 2).result() == {"rows": 3000}
