@@ -49,7 +49,7 @@ def losses_agree(data, schema, scratch):
 
     Adam magnifies rounding here, so the yardstick is FuxiCTR itself, from weights nudged by one rounding error.
     """
-    settings = read_config(HERE.parent / "configs" / "bars" / "deepfm.yaml") | {"dropout": 0, "device": "cpu"}
+    settings = read_config("bars/deepfm") | {"dropout": 0, "device": "cpu"}
     learner = Learner(Job.resolve(data, schema, Recipe.parse("deepfm", settings), 1), Ranks())
     learner.network.embeddings.initialise(0)
     given = {f"table/{shard.table}": shard.values for shard in learner.network.embeddings.shards()}

@@ -10,6 +10,7 @@ from importlib import metadata
 
 _NEEDED = ("torch", "ray", "numpy", "numba", "pyarrow", "pydantic", "pyyaml", "safetensors")
 _CPU_FBGEMM, _CUDA_FBGEMM = "fbgemm-gpu-cpu", "fbgemm-gpu"
+_SHARDING = (_CUDA_FBGEMM, _CPU_FBGEMM, "torchrec")
 _TORCHREC_NEEDS = "tensordict torchmetrics==1.0.3 tqdm pyre-extensions iopath"
 # Each FBGEMM release is built against one torch release.
 _FBGEMM_AND_TORCHREC = {"2.13": ("1.8.0", "1.8.0"), "2.14": ("1.9.0", "1.9.2")}
@@ -31,11 +32,17 @@ class Diagnosis:
 
 
 def diagnose() -> Diagnosis:
-    versions = {name: _version(name) for name in (*_NEEDED, "torchrec", _CPU_FBGEMM, _CUDA_FBGEMM)}
-    gpus = _gpus()
+    versions, gpus = _versions(), _gpus()
     findings = list(find_misfits(versions, bool(gpus))) or list(_try_imports(versions, bool(gpus)))
     machine = {"python": sys.version.split()[0], "NVIDIA GPUs": str(gpus)}
     return Diagnosis(machine | versions, findings)
+
+
+def sharding_remedy() -> str:
+    """How to get TorchRec and FBGEMM to load here, in one line."""
+    if sys.platform != "linux":
+        return "they need Linux"
+    return f"to get them, run: {_reinstall_torchrec(_versions(), bool(_gpus()))}"
 
 
 def find_misfits(versions: Mapping[str, str | None], has_gpu: bool) -> Iterator[Finding]:
@@ -49,8 +56,10 @@ def find_misfits(versions: Mapping[str, str | None], has_gpu: bool) -> Iterator[
     if has_gpu and torch.endswith("+cpu"):
         fix = f"{_PIP} install torch==={torch.removesuffix('+cpu')}"
         yield Finding("build", "this is torch's CPU build, so the GPUs would stay idle", fix)
+    if sys.platform != "linux":  # FBGEMM is built for nothing else, so tables stay local
+        return
     wanted, other = (_CUDA_FBGEMM, _CPU_FBGEMM) if has_gpu else (_CPU_FBGEMM, _CUDA_FBGEMM)
-    fix = _reinstall_torchrec(torch, has_gpu)
+    fix = _reinstall_torchrec(versions, has_gpu)
     if versions[other] and versions[wanted]:
         yield Finding("build", f"{wanted} and {other} are both installed, and overwrite each other's files", fix)
     elif versions[other]:
@@ -67,8 +76,9 @@ def find_misfits(versions: Mapping[str, str | None], has_gpu: bool) -> Iterator[
 
 def _try_imports(versions: Mapping[str, str | None], has_gpu: bool) -> Iterator[Finding]:
     # In another process, as a library built for another torch can crash the one that loads it.
-    checks = [("import rec_dist.embeddings.sharded", _reinstall_torchrec(str(versions["torch"]), has_gpu))]
-    checks.append(("import ray.train.torch", f"{_PIP} install 'ray[train]'"))
+    checks = [("import ray.train.torch", f"{_PIP} install 'ray[train]'")]
+    if sys.platform == "linux":
+        checks.append(("import rec_dist.embeddings.sharded", _reinstall_torchrec(versions, has_gpu)))
     if has_gpu:
         checks.append(("import torch; torch.zeros(1).cuda()", "update the NVIDIA driver to one for this torch's CUDA"))
     for code, fix in checks:
@@ -78,18 +88,23 @@ def _try_imports(versions: Mapping[str, str | None], has_gpu: bool) -> Iterator[
             yield Finding("import", f"`{code}` fails: {reason}", fix)
 
 
-def _reinstall_torchrec(torch: str, has_gpu: bool) -> str:
+def _reinstall_torchrec(versions: Mapping[str, str | None], has_gpu: bool) -> str:
+    torch, present = str(versions["torch"]), " ".join(name for name in _SHARDING if versions[name])
     known = _release(torch) in _FBGEMM_AND_TORCHREC
     fbgemm, torchrec = _FBGEMM_AND_TORCHREC[_release(torch if known else _PINNED_TORCH)]
     return (
-        f"{_PIP} uninstall -y {_CUDA_FBGEMM} {_CPU_FBGEMM} torchrec"
-        f" && {_PIP} install {'' if known else f'torch=={_PINNED_TORCH} '}{_TORCHREC_NEEDS}"
+        f"{f'{_PIP} uninstall -y {present} && ' if present else ''}"
+        f"{_PIP} install {'' if known else f'torch=={_PINNED_TORCH} '}{_TORCHREC_NEEDS}"
         f" && {_PIP} install --no-deps {_CUDA_FBGEMM if has_gpu else _CPU_FBGEMM}=={fbgemm} torchrec=={torchrec}"
     )
 
 
 def _release(version: str) -> str:
     return ".".join(version.split(".")[:2])
+
+
+def _versions() -> dict[str, str | None]:
+    return {name: _version(name) for name in (*_NEEDED, *_SHARDING)}
 
 
 def _version(name: str) -> str | None:

@@ -31,7 +31,6 @@ from rec_dist.engine.trials import Prepared, prepare_trials, read_outcomes, run_
 from rec_dist.models import MODELS
 from rec_dist.models.base import CtrModel
 
-CONFIGS = Path(__file__).parents[1] / "configs"
 GPUS = Hardware(gpus=2, gpu_bytes=10**10, host_bytes=10**10)
 
 
@@ -226,7 +225,7 @@ def test_train_refuses_tables_that_do_not_fit(cli, tmp_path, workers):
 
 def test_the_terabyte_workload_fits_eight_large_gpus(cli):
     words = ["plan", "--workload", "criteo-1tb", "--model", "dcnv2", "--workers", 8, "--gpu-memory", 80, "--json"]
-    result = json.loads(cli(*words, "--config", CONFIGS / "criteo-1tb.yaml")[1])
+    result = json.loads(cli(*words, "--config", "criteo-1tb")[1])
     assert (result["fits"], result["batch_size"], result["width"]) == (True, 65_536, 129)
     held = [worker["memory"]["gpu"] for worker in result["workers"]]
     assert max(held) < 68e9
@@ -264,12 +263,12 @@ def test_the_configs_for_full_size_data_run(raw, planted, tmp_path):
     for day in (0, 22, 23):
         (tmp_path / f"day_{day}").write_text("".join(lines[day * 100 : day * 100 + 100]))
     days = sorted(tmp_path.glob("day_*"))
-    schema = rec_dist.prepare("criteo", days, tmp_path / "data", config=CONFIGS / "criteo-1tb-prepare.yaml")
+    schema = rec_dist.prepare("criteo", days, tmp_path / "data", config="criteo-1tb-prepare")
     assert [split.rows for split in schema.splits.values()] == [100] * 3
     for data, model, name in [
         (tmp_path / "data", "dcnv2", "criteo-1tb"),
         (tmp_path / "data", "deepfm", "criteo-kaggle"),
         (planted, "din", "books-din"),
     ]:
-        result = rec_dist.plan(data, model, workers=2, gpu_memory=80, config=CONFIGS / f"{name}.yaml")
-        assert result.batch_size == read_config(CONFIGS / f"{name}.yaml")["batch_size"]
+        result = rec_dist.plan(data, model, workers=2, gpu_memory=80, config=name)
+        assert result.batch_size == read_config(name)["batch_size"]

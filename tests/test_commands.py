@@ -4,8 +4,11 @@ import sys
 
 import pyarrow.parquet as pq
 import pytest
+from rank_pool import make_job
 
-from rec_dist.diagnosis import find_misfits
+from rec_dist import UserError
+from rec_dist.core.settings import read_config
+from rec_dist.diagnosis import find_misfits, sharding_remedy
 
 FITTING = dict.fromkeys(["ray", "numpy", "numba", "pyarrow", "pydantic", "pyyaml", "safetensors"], "1.0")
 FITTING |= {"torch": "2.13.0", "torchrec": "1.8.0", "fbgemm-gpu-cpu": "1.8.0", "fbgemm-gpu": None}
@@ -65,6 +68,29 @@ def test_the_loop_and_bench_import_on_a_bare_torch_image():
         f"import sys; sys.modules.update(dict.fromkeys({absent})); import rec_dist.engine.loop, rec_dist.engine.bench"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr == ""
+
+
+def test_without_torchrec_tables_stay_local_unless_sharding_is_asked_for(data, monkeypatch):
+    monkeypatch.setitem(sys.modules, "rec_dist.embeddings.sharded", None)
+    job = make_job(data, "fm", workers=2)
+    assert (job.backend, job.workers, job.warning.count("\n")) == ("local", 2, 0)
+    assert "-m pip install --no-deps fbgemm-gpu" in job.warning
+    assert make_job(data, "fm").warning is None
+    for asked in ({"backend": "sharded"}, {"sharding": "table_wise"}):
+        with pytest.raises(UserError, match=r"only --set backend=local works here.*pip install"):
+            make_job(data, "fm", workers=2, **asked)
+    monkeypatch.setattr("sys.platform", "darwin")
+    assert sharding_remedy() == "they need Linux"
+    assert not list(find_misfits(FITTING | {"torchrec": None, "fbgemm-gpu-cpu": None}, False))
+
+
+def test_a_config_is_a_file_or_else_a_shipped_recipe(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "deepfm").mkdir()
+    (tmp_path / "fm").write_text("dim: 3")
+    assert (read_config("deepfm")["hidden"], read_config("fm")) == ([1000] * 5, {"dim": 3})
+    with pytest.raises(UserError, match="did you mean 'bars/deepfm'"):
+        read_config("bars/deepfm.yml")
 
 
 def test_one_worker_can_shard_and_prints_only_its_result(data, tmp_path):

@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 from behaviour import (
@@ -51,7 +50,7 @@ def test_din_validates_on_the_last_item_but_one(prepare):
 
 
 def test_the_published_electronics_recipe_has_no_validation(prepare):
-    schema, data = prepare(config=Path(__file__).parents[1] / "configs/electronics-prepare.yaml")
+    schema, data = prepare(config="electronics-prepare")
     expected = naive_items(LOG)
     assert stored(data) == {user: (items[:-1], [], items[-1:]) for user, items in expected.items()}
     assert samples(schema)[:2] == [2 * sum(len(range(1, len(items) - 1)) for items in expected.values()), 0]
@@ -59,7 +58,7 @@ def test_the_published_electronics_recipe_has_no_validation(prepare):
 
 @pytest.mark.parametrize("least", [5, 8])
 def test_comirec_filters_items_then_users_and_holds_users_out_whole(prepare, least):
-    schema, data = prepare(config=Path(__file__).parents[1] / "configs/books-prepare.yaml", min_count=least)
+    schema, data = prepare(config="books-prepare", min_count=least)
     expected, counts = naive_items(LOG, least), Counter(item for _, item, _ in LOG)
     assert stored_items(data) == expected
     assert [counts[item] for item in vocabulary(data)] == sorted(n for n in counts.values() if n >= least)[::-1]

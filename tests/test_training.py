@@ -9,7 +9,7 @@ from samples import contents, stored_state
 
 from rec_dist import UserError, evaluate, prepare, train
 from rec_dist.core.schema import Schema
-from rec_dist.core.settings import read_config
+from rec_dist.core.settings import read_config, shipped_configs
 from rec_dist.engine.checks import refuse_idle
 from rec_dist.engine.schedule import Schedule, Validation
 from rec_dist.engine.settings import Recipe, TrainSettings
@@ -213,12 +213,9 @@ def test_set_overrides_the_config_file(cli, data, tmp_path):
     assert recipe["train"]["learning_rate"] == 0.01
 
 
-CONFIGS = Path(__file__).parents[1] / "configs"
-
-
-@pytest.mark.parametrize("name", [*MODELS, *(f"bars/{path.stem}" for path in CONFIGS.glob("bars/*"))])
+@pytest.mark.parametrize("name", [*MODELS, *(name for name in shipped_configs() if name.startswith("bars/"))])
 def test_shipped_configs_are_valid(data, name):
-    values = read_config(CONFIGS / f"{name}.yaml")
+    values = read_config(name)
     recipe = Recipe.parse(name.removeprefix("bars/").removesuffix("-plus"), values)
     if issubclass(MODELS[recipe.model], CtrModel):
         refuse_idle(recipe, Schema.load(data))

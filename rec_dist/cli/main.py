@@ -125,6 +125,9 @@ def main() -> None:
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
+    except ModuleNotFoundError as error:  # as where only what an export needs is installed
+        print(f"error: this command needs {error.name}, which is not installed: see `rec-dist doctor`", file=sys.stderr)
+        sys.exit(2)
     except MemoryError as error:
         print(f"error: out of memory ({error}); try a smaller batch_size, dim or vocabulary", file=sys.stderr)
         sys.exit(2)

@@ -25,7 +25,7 @@ Address = Annotated[
 ]
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 Diversity = Annotated[float | None, Option(help="What an item loses for each one of its category above it.")]
-Config = Annotated[Path | None, Option(help="A YAML file of settings.")]
+Config = Annotated[Path | None, Option(help="A YAML file of settings, or a recipe's name such as bars/deepfm.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting; overrides --config.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]

@@ -9,6 +9,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt,
 
 from rec_dist.core.errors import UserError
 
+_CONFIGS = Path(__file__).parents[1] / "configs"
+
 
 def _as_list(value: object) -> object:
     if isinstance(value, str):
@@ -50,10 +52,19 @@ def refuse_unknown(names: Iterable[str], known: Iterable[str], what: str = "sett
             raise UserError(f"unknown {what} '{name}': {hint}")
 
 
-def read_config(path: str | Path | None) -> dict[str, Any]:
-    if path is None:
+def shipped_configs() -> dict[str, Path]:
+    return {path.relative_to(_CONFIGS).with_suffix("").as_posix(): path for path in _CONFIGS.rglob("*.yaml")}
+
+
+def read_config(config: str | Path | None) -> dict[str, Any]:
+    """A YAML file or, if there is none of that name, a recipe that ships in the package."""
+    if config is None:
         return {}
-    values = _parse_yaml(Path(path).read_bytes(), str(path)) or {}
+    path = Path(config)
+    if path.is_dir() or not path.exists():  # a run's folder often has its model's name
+        refuse_unknown([path.as_posix()], shipped := shipped_configs(), "file or recipe")
+        path = shipped[path.as_posix()]
+    values = _parse_yaml(path.read_bytes(), str(path)) or {}
     if not isinstance(values, dict):
         raise UserError(f"{path}: expected lines of 'setting: value'")
     return values

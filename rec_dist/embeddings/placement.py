@@ -27,6 +27,10 @@ class TableSettings(Settings):
     def sharding_of(self, table: str) -> Sharding:
         return self.table_sharding.get(table, self.sharding)
 
+    @property
+    def leaves_backend_open(self) -> bool:
+        return self.backend == "auto" and not self._for_sharded_tables()
+
     def shards(self, rule: Rule, width: int, device: str, workers: int) -> bool:
         """Whether these settings mean the sharded back end. Refuses those that cannot run, or would do nothing."""
         given = self._for_sharded_tables()
@@ -34,7 +38,7 @@ class TableSettings(Settings):
             if reason := self._objection(name, value, device, workers):
                 raise UserError(f"setting {name}={value}: {reason}")
         only_local = rule == "dense" or (rule == "adam" and device == "cpu")
-        if self.backend == "local" or (self.backend == "auto" and not given and (workers == 1 or only_local)):
+        if self.backend == "local" or (self.leaves_backend_open and (workers == 1 or only_local)):
             return False
         if only_local:
             raise UserError(f"setting table_optimizer={rule}: on {device}, only backend=local has it")

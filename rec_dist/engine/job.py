@@ -11,6 +11,7 @@ from rec_dist.core.progress import Report
 from rec_dist.core.schema import Schema
 from rec_dist.core.settings import refuse_unknown
 from rec_dist.core.storage import Location
+from rec_dist.diagnosis import sharding_remedy
 from rec_dist.embeddings.memory import Memory
 from rec_dist.embeddings.placement import Placement
 from rec_dist.engine.checks import check_fits
@@ -37,6 +38,7 @@ class Job:
     placement: Placement | None  # None for the local back end
     forest: Forest | None = None
     claim: Claim | None = None  # on the RUN that it writes
+    warning: str | None = None
 
     @classmethod
     def resolve(
@@ -58,7 +60,13 @@ class Job:
         bf16_pays = has_layers and batch_size >= _BF16_BATCH_SIZE and has_bf16
         bf16 = settings.precision == "bf16" or (settings.precision == "auto" and bf16_pays)
         placement = _placement(recipe, schema, hardware, device, workers)
-        return cls(data.resolve(), schema, recipe, hardware, workers, device, bf16, batch_size, placement)
+        job = cls(data.resolve(), schema, recipe, hardware, workers, device, bf16, batch_size, placement)
+        if placement and not hardware.nodes:  # a cluster's driver may lack the GPU that FBGEMM needs
+            if settings.leaves_backend_open and (failure := torchrec_failure()):
+                warning = f"warning: each worker holds all tables (backend=local), as {_unloadable(failure)}"
+                return replace(job, placement=None, warning=warning)
+            require_torchrec()
+        return job
 
     def check_claim(self) -> None:
         if self.claim:
@@ -113,8 +121,6 @@ def _placement(recipe: Recipe, schema: Schema, hardware: Hardware, device: str, 
     refuse_unknown(settings.table_sharding, {field.table for field in seen.embedded}, "field in table_sharding")
     if not settings.shards(settings.table_optimizer, recipe.model_settings.vector_width(seen) + 1, device, workers):
         return None
-    if not hardware.nodes:  # a cluster's driver may lack the GPU that FBGEMM needs
-        require_torchrec()
     per_node = math.gcd(hardware.ranks_per_node or workers, workers)  # TorchRec wants nodes of one size
     spills = device == "cuda" and settings.table_memory == "auto" and hardware.host_bytes is not None
     batch_size = -(-cast(int, settings.batch_size) // workers)
@@ -123,10 +129,12 @@ def _placement(recipe: Recipe, schema: Schema, hardware: Hardware, device: str, 
 
 def require_torchrec() -> None:
     if failure := torchrec_failure():
-        raise UserError(
-            f"sharded tables need TorchRec and FBGEMM, which do not load ({failure}). "
-            "`rec-dist doctor` tells how to mend that; --set backend=local works without them"
-        )
+        raise UserError(f"only --set backend=local works here, as {_unloadable(failure)}")
+
+
+def _unloadable(failure: Exception) -> str:
+    reason = " ".join(str(failure).split())
+    return f"sharding needs TorchRec and FBGEMM, which do not load ({reason}); {sharding_remedy()}"
 
 
 def torchrec_failure() -> Exception | None:

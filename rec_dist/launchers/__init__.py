@@ -55,6 +55,8 @@ def launch(
 
     on_ray = bool(address) or (job.workers > 1 and not under_torchrun())
     _refuse_idle(job, bool(address), on_ray)
+    if job.warning:
+        report(Message(job.warning))
     if job.placement:
         work = WithVariables(work, {"LOCAL_WORLD_SIZE": str(job.placement.per_node)})  # TorchRec groups ranks by it
     if not on_ray and job.workers == 1:

@@ -1,4 +1,4 @@
-# For --model dcnv2 on 8 GPUs (prepare with criteo-1tb-prepare.yaml). Sized by `rec-dist plan`, and not tuned.
+# For --model dcnv2 on 8 GPUs (prepare with --config criteo-1tb-prepare). Sized by `rec-dist plan`, and not tuned.
 dim: 128
 structure: stacked
 cross: low_rank

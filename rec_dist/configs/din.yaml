@@ -1,4 +1,4 @@
-# DIN as its authors train it on Electronics (prepare with electronics-prepare.yaml), but for their drop in the rate.
+# DIN as its authors train it on Electronics (prepare with --config electronics-prepare), but for their drop in the rate.
 dim: 64
 hidden: [80, 40]
 attention_hidden: [80, 40]

@@ -1,6 +1,0 @@
-# Amazon Books (2014) as ComiRec prepares it:
-#   rec-dist prepare amazon reviews_Books_5.json.gz --meta meta_Books.json.gz --config configs/books-prepare.yaml --out books
-protocol: comirec
-min_count: 5
-split: user
-ratios: [8, 1, 1]
