@@ -12,6 +12,7 @@ from rec_dist.cli.bench import bench
 from rec_dist.cli.check import check
 from rec_dist.cli.display import print_result, show_progress
 from rec_dist.cli.evaluate import compare, evaluate, print_comparison, write_report
+from rec_dist.cli.export import export
 from rec_dist.cli.options import Address, Config, Json, Model, Overwrite, Set, Workers, settings_of
 from rec_dist.cli.plan import plan
 from rec_dist.cli.predict import predict
@@ -88,6 +89,7 @@ app.command("report")(write_report)
 app.command()(predict)
 app.command()(recommend)
 app.command()(trust)
+app.command()(export)
 app.command()(plan)
 app.command()(check)
 app.command()(bench)

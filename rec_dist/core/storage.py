@@ -43,6 +43,12 @@ def open_output(path: Location) -> pa.NativeFile:
     return path.open_output() if isinstance(path, S3Path) else pa.OSFile(str(path), "w")
 
 
+def copy_file(source: Location, target: Location) -> None:
+    """Between any two stores, a piece at a time."""
+    with open_input(source) as reader, open_output(target) as writer:
+        shutil.copyfileobj(reader, writer, 32 << 20)
+
+
 def files_under(folder: Location) -> dict[Location, int]:
     """The files at any depth, sorted, with their sizes."""
     if isinstance(folder, S3Path):

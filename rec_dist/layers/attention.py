@@ -1,5 +1,6 @@
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 from torch.nn.functional import scaled_dot_product_attention
 
 from rec_dist.layers.matmul import Linear
@@ -29,7 +30,7 @@ class FieldAttention(nn.Module):
 
 def self_attention(projected: Tensor, scale: float) -> Tensor:
     """Queries, keys and values as [batch, fields, 3, heads, dim] -> [batch, fields, heads, dim]"""
-    if projected.is_cpu and projected.dtype != torch.float64:
+    if projected.is_cpu and projected.dtype != torch.float64 and not is_exporting():
         from rec_dist.layers.cpu_attention import Attention  # a GPU machine needs no numba
 
         attended: Tensor = Attention.apply(projected.float(), scale)

@@ -4,8 +4,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 
 from rec_dist.layers.matmul import Linear, compute_dtype, matmul, with_round_rows
+
+RECURRENCE = "rec_dist::Recurrence"  # in an export's graph, until a loop takes its place
 
 
 class GRU(nn.Module):
@@ -19,12 +22,15 @@ class GRU(nn.Module):
         self.inputs = Linear(width, 3 * width)
         self.recurrent = nn.Parameter(torch.cat([nn.init.orthogonal_(torch.empty(width, width)) for _ in range(3)]))
 
-    def forward(self, packed: Tensor, sizes: list[int], attention: Tensor | None = None) -> Tensor:
+    def forward(self, packed: Tensor, sizes: Tensor, attention: Tensor | None = None) -> Tensor:
         """The state after each entry. [ids, width] -> the same"""
         attention = packed.new_ones(len(packed), 1) if attention is None else attention
         inputs, products = self.inputs(with_round_rows(packed))[: len(packed)].to(packed.dtype), compute_dtype(packed)
+        if is_exporting():
+            operands = inputs, self.recurrent.T, attention, sizes
+            return torch.onnx.ops.symbolic(RECURRENCE, operands, dtype=packed.dtype, shape=packed.shape, version=1)
         with torch.autocast(packed.device.type, enabled=False):
-            states: Tensor = _Recurrence.apply(inputs, self.recurrent, attention.to(inputs), sizes, products)
+            states: Tensor = _Recurrence.apply(inputs, self.recurrent, attention.to(inputs), sizes.tolist(), products)
         return states
 
 

@@ -4,9 +4,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_exporting
 
 from rec_dist.core.batch import Embedded
-from rec_dist.layers.pooling import sum_lists
+from rec_dist.layers.pooling import spread, sum_lists
 
 
 def bi_interaction(x: Embedded) -> Tensor:
@@ -29,14 +30,14 @@ def field_aware_dots(x: Embedded) -> Tensor:
         return dots
     vectors, _, lengths, _ = x.lists
     positions = torch.arange(fields - len(lengths), fields, device=dots.device)
-    own_fields = positions.repeat_interleave(lengths.sum(1), output_size=len(vectors))
+    own_fields = spread(positions, lengths.sum(1), len(vectors))
     own_blocks = vectors.unflatten(1, (fields, -1)).take_along_dim(own_fields[:, None, None], dim=1)[:, 0]
     return dots + _within_lists(own_blocks, lengths).sum(1)
 
 
 def across_fields(blocks: Tensor) -> Tensor:
     """The sum of `blocks[b, f, g] . blocks[b, g, f]` over f < g."""
-    if blocks.is_cpu and blocks.dtype == torch.float32:
+    if blocks.is_cpu and blocks.dtype == torch.float32 and not is_exporting():
         from rec_dist.layers.cpu_field_aware import FieldAwareDots  # a GPU machine needs no numba
 
         dots: Tensor = FieldAwareDots.apply(blocks)

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 
 # For fp32 torch calls MKL, which runs at half of oneDNN's rate on AMD's AVX-512 processors.
 _ONEDNN_IS_FASTER = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -28,6 +29,8 @@ def with_round_rows(x: Tensor) -> Tensor:
 
     oneDNN compiles a kernel for each new shape, and the number of a batch's list entries is hardly ever the same twice.
     """
+    if is_exporting():
+        return x
     step = 1 << max(0, len(x).bit_length() - 6) if x.is_cpu else 1
     x = x.to(compute_dtype(x))
     return nn.functional.pad(x, (0, 0, 0, -len(x) % step)) if len(x) % step else x
@@ -53,6 +56,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def _prefers_onednn(left: Tensor, right: Tensor) -> bool:
+    if is_exporting():
+        return False
     large = left.numel() * right.shape[1] >= _ONEDNN_MIN_PRODUCTS
     return _ONEDNN_IS_FASTER and large and left.is_cpu and compute_dtype(left) == torch.float32
 

@@ -4,6 +4,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_exporting
+from torch.nn.functional import pad
 
 from rec_dist.core.transfers import on_device, on_host
 from rec_dist.layers.pooling import positions_in_runs, spread
@@ -13,11 +15,13 @@ class Packing:
     """All first entries, then all second ones, and so on. Longer lists come first, so each step's are a prefix."""
 
     def __init__(self, lengths: Tensor, count: int) -> None:
-        ranks = lengths.argsort(descending=True, stable=True).argsort()
+        ranks = (torch.arange(len(lengths), device=lengths.device) - lengths * len(lengths)).argsort().argsort()
         positions = positions_in_runs(lengths, count)
-        sizes = torch.bincount(on_host(lengths), minlength=2)[1:].flip(0).cumsum(0).flip(0)
-        self.sizes: list[int] = sizes.tolist()
-        sizes = on_device(sizes.numpy(), lengths.device)
+        if is_exporting():  # a graph's shapes cannot follow from values, so its sizes end in zeros
+            self.sizes = sizes = lengths.new_zeros(count + 1).scatter_add(0, positions, torch.ones_like(positions))
+        else:
+            self.sizes = torch.bincount(on_host(lengths), minlength=2)[1:].flip(0).cumsum(0).flip(0)  # on the host
+            sizes = on_device(self.sizes.numpy(), lengths.device)
         self._places = (sizes.cumsum(0) - sizes)[positions] + spread(ranks, lengths, count)
         self._lengths = lengths
         self._sources = torch.empty_like(self._places).scatter_(
@@ -32,9 +36,25 @@ class Packing:
 
     def last(self, packed: Tensor) -> Tensor:
         """Each list's last entry, or zeros if it has none. [ids, width] -> [batch, width]"""
+        if is_exporting():  # an added row stands in for the entries, if there are none
+            places = pad(self._places, (1, 0), value=0)[self._lengths.cumsum(0)]
+            return pad(packed, (0, 0, 0, 1)).index_select(0, places) * (self._lengths > 0)[:, None]
         if not len(packed):
             return packed.sum(0).expand(len(self._lengths), -1)
         return packed.index_select(0, self._places[self._lengths.cumsum(0) - 1]) * (self._lengths > 0)[:, None]
+
+
+def by_position(entries: Tensor, lengths: Tensor, weights: Tensor) -> Tensor:
+    """Each entry times the matrix of its place in its list. [ids, dim] and [places, dim, width] -> [ids, width]"""
+    count, batch = len(entries), len(lengths)
+    if is_exporting():  # one product, in which what lies past a list's end is never read again
+        places = (lengths.cumsum(0) - lengths + torch.arange(len(weights))[:, None]).minimum(lengths.sum())
+        products = (pad(entries, (0, 0, 0, 1))[places] @ weights).flatten(0, 1)
+        return products[positions_in_runs(lengths, count) * batch + spread(torch.arange(batch), lengths, count)]
+    packing = Packing(lengths, count)
+    steps = zip(packing.pack(entries).split(packing.sizes.tolist()), weights.unbind(), strict=False)
+    with torch.autocast(entries.device.type, enabled=False):  # small products of ever new shapes
+        return packing.unpack(torch.cat([step @ weight for step, weight in steps]))
 
 
 def permute(x: Tensor, dim: int, order: Tensor, inverse: Tensor) -> Tensor:

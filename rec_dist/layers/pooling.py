@@ -2,12 +2,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_exporting
 from torch.nn.functional import embedding_bag
 
 
 def sum_lists(entries: Tensor, lengths: Tensor) -> Tensor:
     """Add up runs of `entries` [ids, ...] whose `lengths` are [fields, batch]. -> [batch, fields, ...]"""
     shape = (*lengths.shape, *entries.shape[1:])
+    if is_exporting():
+        owners = _owners(lengths.flatten(), len(entries)).view(len(entries), *[1] * (entries.ndim - 1))
+        totals = entries.new_zeros(lengths.numel(), *entries.shape[1:])
+        return totals.scatter_add(0, owners.expand_as(entries), entries).view(shape).transpose(0, 1)
     if entries.is_cpu and lengths.numel() and (length := int(lengths.max())) * lengths.numel() == len(entries):
         return entries.view(*lengths.shape, length, *entries.shape[1:]).sum(2).transpose(0, 1)
     if not entries.numel():
@@ -37,7 +42,7 @@ def sum_runs(entries: Tensor, lengths: Tensor) -> Tensor:
 
 def weighted_sums(weights: Tensor, entries: Tensor, lengths: Tensor) -> Tensor:
     """Each list's sum under each head's weights. [ids, heads] and [ids, dim] -> [batch, heads, dim]"""
-    if entries.is_cpu and entries.dtype == torch.float32:
+    if entries.is_cpu and entries.dtype == torch.float32 and not is_exporting():
         from rec_dist.layers.cpu_pooling import WeightedSums  # a GPU machine needs no numba
 
         sums: Tensor = WeightedSums.apply(weights.float(), entries, lengths)
@@ -47,13 +52,15 @@ def weighted_sums(weights: Tensor, entries: Tensor, lengths: Tensor) -> Tensor:
 
 def spread(rows: Tensor, lengths: Tensor, count: int) -> Tensor:
     """Repeat each row once for each entry of its list; there are `count` in all. [batch, ...] -> [ids, ...]"""
+    if is_exporting():
+        return rows.index_select(0, _owners(lengths, count))
     entries: Tensor = _Spread.apply(rows, lengths, count)
     return entries
 
 
 def softmax_in_runs(scores: Tensor, lengths: Tensor) -> Tensor:
     """The softmax over each list's entries. [ids, heads] -> the same"""
-    owners = torch.repeat_interleave(lengths, output_size=len(scores))[:, None].expand_as(scores)
+    owners = _owners(lengths, len(scores))[:, None].expand_as(scores)
     highest = scores.new_zeros(len(lengths), scores.shape[1])
     highest.scatter_reduce_(0, owners, scores.detach(), "amax", include_self=False)
     numerators = (scores - highest.gather(0, owners)).exp()
@@ -63,6 +70,14 @@ def softmax_in_runs(scores: Tensor, lengths: Tensor) -> Tensor:
 def positions_in_runs(lengths: Tensor, count: int) -> Tensor:
     """Each entry's place in its list, from 0."""
     return torch.arange(count, device=lengths.device) - spread(lengths.cumsum(0) - lengths, lengths, count)
+
+
+def _owners(lengths: Tensor, count: int) -> Tensor:
+    """Each entry's list. In ONNX, `repeat_interleave` would compare every entry with every list."""
+    if not is_exporting():
+        return torch.repeat_interleave(lengths, output_size=count)
+    ends = lengths.new_zeros(count + 1).scatter_add(0, lengths.cumsum(0), torch.ones_like(lengths))
+    return ends.cumsum(0)[:count]
 
 
 class _Spread(torch.autograd.Function):

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_exporting
 
 from rec_dist.layers.matmul import compute_dtype, matmul
 
@@ -40,10 +41,14 @@ def _by_rotation(weight: Tensor) -> Tensor:
 def _rotations(x: Tensor) -> Tensor:
     """[i, n] -> a view [s, i, n] of `x[i + s]`."""
     features = len(x)
+    if is_exporting():
+        return x[(torch.arange(features) + torch.arange(features // 2 + 1)[:, None]) % features]
     return torch.cat([x, x[: features // 2]]).unfold(0, features, 1).mT
 
 
 def _slices(weight: Tensor, *tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    if is_exporting():
+        return iter([tensors])
     columns = max(64, _SLICE_BYTES[weight.device.type] // weight[0].nbytes // 64 * 64)
     return zip(*(tensor.split(columns, dim=1) for tensor in tensors), strict=True)
 

@@ -1,6 +1,7 @@
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 
 from rec_dist.core.batch import Embedded
 from rec_dist.core.schema import Schema
@@ -37,6 +38,7 @@ class AutoInt(CtrModel):
         self.mlp = settings.mlp(schema.flat_width(settings.dim)) if settings.hidden else None
 
     def forward(self, x: Embedded) -> Tensor:
-        rows = -(-_CPU_SLICE_FLOATS // self.head.in_features) if x.vectors.is_cpu else len(x.vectors)
-        logits = x.linear + torch.cat([self.head(self.layers(part).flatten(1))[:, 0] for part in x.vectors.split(rows)])
+        rows = -(-_CPU_SLICE_FLOATS // self.head.in_features)
+        parts = x.vectors.split(rows) if x.vectors.is_cpu and not is_exporting() else [x.vectors]
+        logits = x.linear + torch.cat([self.head(self.layers(part).flatten(1))[:, 0] for part in parts])
         return logits + self.mlp(x.flat) if self.mlp else logits

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rec_dist.core.settings import Widths
 from rec_dist.layers.matmul import Linear, with_round_rows
-from rec_dist.layers.packing import Packing
+from rec_dist.layers.packing import by_position
 from rec_dist.layers.pooling import positions_in_runs, softmax_in_runs, spread, sum_runs, weighted_sums
 from rec_dist.models.base import Dim, Model, VectorSettings
 
@@ -65,11 +65,7 @@ class ComiRecDR(RetrievalModel):
         self.weights = nn.Parameter(start.flatten(1).repeat(max_history, 1, 1))
 
     def forward(self, entries: Tensor, lengths: Tensor) -> Tensor:
-        packing = Packing(lengths, len(entries))
-        steps = zip(packing.pack(entries).split(packing.sizes), self.weights.unbind(), strict=False)
-        with torch.autocast(entries.device.type, enabled=False):  # small products of ever new shapes
-            votes = packing.unpack(torch.cat([step @ weight for step, weight in steps]))
-        votes = votes.unflatten(1, (-1, entries.shape[1]))
+        votes = by_position(entries, lengths, self.weights).unflatten(1, (-1, entries.shape[1]))
         agreement, fixed = votes.new_zeros(votes.shape[:2]), votes.detach()
         for _ in range(_ROUTING_ROUNDS - 1):
             agreement += (fixed * spread(_capsules(fixed, agreement, lengths), lengths, len(votes))).sum(2)

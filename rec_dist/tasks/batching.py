@@ -23,8 +23,8 @@ class Batcher:
 
     def __init__(self, schema: Schema, pooling: Pooling) -> None:
         readers = Counter(field.table for field in schema.embedded)
-        self._single = [field for field in schema.embedded if not field.multi and readers[field.table] == 1]
-        self.single_tables = {field.table: field.size for field in self._single}
+        self.single = [field for field in schema.embedded if not field.multi and readers[field.table] == 1]
+        self.single_tables = {field.table: field.size for field in self.single}
         self.listed_tables = {f.table: f.size for f in schema.embedded if f.table not in self.single_tables}
         self.listed = [field for table in self.listed_tables for field in schema.embedded if field.table == table]
         self.valued = any(field.valued for field in self.listed)
@@ -39,8 +39,8 @@ class Batcher:
         def stacked(arrays: Sequence[Any], kind: type) -> Any:
             return np.array(arrays, kind).reshape(-1, rows)
 
-        rows = len(columns[(self._single or self.listed)[0].name])
-        single = [entries_of(field, columns) for field in self._single]
+        rows = len(columns[(self.single or self.listed)[0].name])
+        single = [entries_of(field, columns) for field in self.single]
         listed = [entries_of(field, columns, self._pooling) for field in self.listed]
         counts = dict.fromkeys(self.listed_tables, 0)
         for field, entries in zip(self.listed, listed, strict=True):

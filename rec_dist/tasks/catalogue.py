@@ -12,8 +12,10 @@ from torch.nn.functional import pad
 
 from rec_dist.core.batch import Ids
 from rec_dist.core.ranks import Ranks
+from rec_dist.data.diversity import diverse
 from rec_dist.data.entries import runs
 from rec_dist.data.histories import Histories
+from rec_dist.data.scorers import Found
 from rec_dist.embeddings.base import Embeddings
 from rec_dist.layers.matmul import matmul
 
@@ -83,7 +85,9 @@ class Catalogue:
         scores = scores.masked_fill(keys == -math.inf, -math.inf).gather(2, best).flatten(1)
         if not diversity or self._categories is None:
             return ids, scores
-        return _diverse(ids, scores, self._categories[ids], count, diversity)
+        candidates = Found(ids.cpu().numpy(), scores.cpu().numpy())
+        picked = diverse(candidates, self._categories[ids].cpu().numpy(), count, diversity)
+        return ranks.tensor(picked.ids), ranks.tensor(picked.scores)
 
     def _own_seen(self, seen: Any, first_user: int) -> tuple[Tensor, Tensor]:
         """Of all ranks' users, in order, who has seen which of this rank's items, counted from its first."""
@@ -153,14 +157,3 @@ def _highest(keys: Tensor, ids: Tensor, count: int) -> Tensor:
     """The places of the highest float32 `keys` in order, with ties by id. `topk` alone leaves those to chance."""
     in_order = keys.abs().view(torch.int32).long() * keys.sign().long()  # a positive float's bits grow with it
     return (in_order * 2**32 - ids).topk(count).indices
-
-
-def _diverse(ids: Tensor, scores: Tensor, categories: Tensor, count: int, strength: float) -> tuple[Tensor, Tensor]:
-    """Pick in turn the item whose score is highest, less `strength` for each earlier pick of its category."""
-    worth, picks = scores.clone(), []
-    for _ in range(count):
-        best, pick = worth.max(1, keepdim=True)
-        picks.append((ids.gather(1, pick), scores.gather(1, pick).masked_fill(best == -math.inf, -math.inf)))
-        worth -= strength * (categories == categories.gather(1, pick))
-        worth.masked_fill_(ids == picks[-1][0], -math.inf)
-    return torch.cat([item for item, _ in picks], dim=1), torch.cat([score for _, score in picks], dim=1)

@@ -3,11 +3,12 @@
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from rec_dist.core.schema import DRAW, Field, Schema
 from rec_dist.core.storage import Location
-from rec_dist.data.entries import as_lists, entries_of, runs
+from rec_dist.data.entries import as_lists, runs
 from rec_dist.data.histories import load_categories
 from rec_dist.data.shards import Columns
 from rec_dist.preparation.keys import draw_below
@@ -36,13 +37,11 @@ class Behaviours(Transform):
         """Only training rows have the `DRAW` for negatives. For the others, those lists are empty."""
         columns = dict(columns)
         for number, field in enumerate(self._prepared.histories):
-            ids, _, lengths = entries_of(field, columns)
-            assert lengths is not None
-            kept = np.minimum(lengths, self._max_history)
-            lists = {"": (kept, ids[runs(lengths.cumsum() - kept, kept)])}
+            kept, ids = latest(columns[field.name], self._max_history)
+            lists = {"": (kept, ids)}
             if self._negatives:
                 drawn = kept * (DRAW in columns)
-                lists[NEGATIVE] = drawn, _other_ids(field, number, lists[""][1][: drawn.sum()], drawn, columns)
+                lists[NEGATIVE] = drawn, _other_ids(field, number, ids[: drawn.sum()], drawn, columns)
             for prefix, (counts, entries) in lists.items():
                 columns[prefix + field.name] = as_lists(counts, entries)
                 if self._category:
@@ -54,6 +53,13 @@ class Behaviours(Transform):
     @cached_property
     def _categories(self) -> NDArray[np.int32]:
         return load_categories(self._folder, self._prepared)
+
+
+def latest(histories: pa.Array, longest: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """The lengths and the entries of the histories' ends."""
+    lengths = np.diff(histories.offsets.to_numpy())
+    kept = np.minimum(lengths, longest, dtype=np.int32)
+    return kept, histories.flatten().to_numpy()[runs(lengths.cumsum() - kept, kept)]
 
 
 def _other_ids(

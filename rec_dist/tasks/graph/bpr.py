@@ -102,6 +102,15 @@ class BprTask(Task[GraphBatch]):
         users, items = len(batch.weights), items_known(self.problem.histories, batch.columns[SPLIT])
         return vectors[:users, None], Catalogue(vectors[users:], items, None, self.problem.ranks)
 
+    def final_vectors(self, embeddings: Embeddings) -> dict[str, Tensor]:
+        """Of each "item" and "user", by id. They are zero for those without an edge."""
+        items, users = self.graph.item_nodes, self.graph.user_nodes
+        nodes = np.append(items, users)
+        batch = self.batch({NODES: nodes, WEIGHT: np.zeros(0, np.float32)})
+        vectors = self(batch, embeddings.request(batch.ids).rows())
+        vectors *= self.problem.ranks.tensor(nodes != UNSEEN_NODE)[:, None]
+        return {"item": vectors[: len(items)], "user": vectors[len(items) :]}
+
     def _neighbourhood(self, wanted: Nodes, key: int | None) -> Neighbourhood:
         """For training, with a `key` for whatever is drawn, or else for exact vectors."""
         return Neighbourhood(wanted, [])
