@@ -340,14 +340,12 @@ def test_a_node_of_several_items_goes_by_its_entity(tmp_path):
     assert [(edge.kind, edge.id) for edge in path.edges] == [("entity", "E"), ("user", "v"), ("item", "c")]
 
 
-def test_a_moved_run_needs_its_data_named(run, data, tmp_path):
+def test_a_moved_run_recommends_without_its_data(run, data, tmp_path):
     rec_dist.train(shutil.copytree(data, tmp_path / "data"), "bpr-mf", tmp_path / "run", epochs=1)
-    (tmp_path / "data").rename(tmp_path / "moved")
-    with pytest.raises(UserError, match="--data"):
-        rec_dist.recommend(tmp_path / "run", user=3)
-    assert len(rec_dist.recommend(tmp_path / "run", user=3, data=tmp_path / "moved")[0].items) == 10
+    shutil.rmtree(tmp_path / "data")
+    assert len(rec_dist.recommend((tmp_path / "run").rename(tmp_path / "moved"), user=3)[0].items) == 10
     with pytest.raises(UserError, match="--explain follows KGAT"):
-        rec_dist.recommend(tmp_path / "run", user=3, explain=True)
+        rec_dist.recommend(tmp_path / "moved", user=3, explain=True)
     with pytest.raises(UserError, match="give --user"):
         rec_dist.recommend(run, history=[1, 2])
 

@@ -55,7 +55,7 @@ def test_evaluate_on_several_ranks(pool, data, run, workers):
 def test_predict_keeps_the_input_order_and_needs_no_label(raw, run, tmp_path, monkeypatch):
     lines = raw.read_text().splitlines(keepends=True)
     (tmp_path / "backwards.txt").write_text("".join(row[2:] for row in reversed(lines)))
-    assert predict(run, raw, tmp_path / "a.csv") == 3000
+    assert predict(run, raw, tmp_path / "a.csv").rows == 3000
     monkeypatch.setattr(text, "BLOCK_BYTES", 50_000)
     predict(run, tmp_path / "backwards.txt", tmp_path / "b.parquet", keep=["I2"])
     scores, backwards = (
@@ -132,7 +132,7 @@ def test_a_run_works_after_it_moves(raw, tmp_path):
         evaluate(new / "run")
     with pytest.raises(UserError, match="not the data that"):
         evaluate(new / "run", data=new / "data")
-    assert predict(new / "run", raw, tmp_path / "out.csv") == 3000
+    assert predict(new / "run", raw, tmp_path / "out.csv").rows == 3000
 
 
 @pytest.mark.parametrize(

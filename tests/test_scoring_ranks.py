@@ -62,8 +62,9 @@ def mixed(tmp_path_factory):
 
 def test_scores_and_kept_columns_are_one_workers(pool, shop, mixed, tmp_path):
     keep = ["note", "user"]
-    assert pool.run(3, prediction(shop / "fm", mixed, tmp_path / "3.csv", keep, sharding="table_wise")) == [2400] * 3
-    rec_dist.predict(shop / "fm", mixed, tmp_path / "1.csv", keep=keep)
+    written = rec_dist.predict(shop / "fm", mixed, tmp_path / "1.csv", keep=keep)
+    assert (written.rows, written.unseen) == (2400, {"device": 25})
+    assert pool.run(3, prediction(shop / "fm", mixed, tmp_path / "3.csv", keep, sharding="table_wise")) == [written] * 3
     options = pyarrow.csv.ParseOptions(newlines_in_values=True)
     found, expected = (pyarrow.csv.read_csv(tmp_path / f"{n}.csv", parse_options=options) for n in (3, 1))
     assert_same_scores(found, expected)
@@ -144,7 +145,7 @@ def test_runs_rows_and_outputs_may_be_in_an_object_store(s3, shop, mixed, tmp_pa
         for path in files_under(folder):
             (locate(s3) / folder.name / path.relative_to(folder)).write_bytes(path.read_bytes())
     runs, raw = [f"{s3}/lr", f"{s3}/fm"], f"{s3}/{mixed.name}"
-    assert rec_dist.predict(runs[1], raw, f"{s3}/out.csv", keep=["note"]) == 2400
+    assert rec_dist.predict(runs[1], raw, f"{s3}/out.csv", keep=["note"]).rows == 2400
     rec_dist.predict(shop / "fm", mixed, tmp_path / "out.csv", keep=["note"])
     assert locate(f"{s3}/out.csv").read_bytes() == (tmp_path / "out.csv").read_bytes()
     [comparison] = rec_dist.report(runs, f"{s3}/page.html", data=raw)

@@ -382,7 +382,7 @@ def test_recommend_speaks_in_raw_ids(cli, retriever, tmp_path):
     for words in (
         ["--user", "nobody"],
         ["--history", "new\udcff"],
-        ["--history", names[1], "--data", data],
+        ["--history", names[1], "--diversity", -1],
         [],
         ["--user", user, "--top", 0],
     ):

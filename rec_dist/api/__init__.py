@@ -4,6 +4,7 @@ from rec_dist.api.auditing import audit
 from rec_dist.api.benchmarking import bench
 from rec_dist.api.checking import check
 from rec_dist.api.exporting import export
+from rec_dist.api.loading import load
 from rec_dist.api.planning import plan
 from rec_dist.api.preparing import prepare
 from rec_dist.api.recommending import recommend
@@ -22,6 +23,7 @@ __all__ = [
     "doctor",
     "evaluate",
     "export",
+    "load",
     "plan",
     "predict",
     "prepare",

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rec_dist.api.paths import PathLike, as_locations, as_names
+from rec_dist.core.errors import UserError
 from rec_dist.core.outputs import staged_file
 from rec_dist.core.progress import Report, silent
 from rec_dist.core.storage import locate
@@ -14,6 +15,7 @@ from rec_dist.preparation.files import absolute
 
 if TYPE_CHECKING:
     from rec_dist.metrics import Metrics
+    from rec_dist.serving.predictions import WrittenScores
 
 
 def evaluate(
@@ -52,23 +54,38 @@ def predict(
     raw: PathLike | Sequence[PathLike],
     out: PathLike,
     *,
-    keep: Sequence[str] = (),
+    keep: str | Sequence[str] = (),
     workers: int | None = None,
     address: str | None = None,
     device: str = "auto",
     overwrite: bool = False,
     report: Report = silent,
     **settings: Any,
-) -> int:
-    """Write the click probability of each row of `raw` to a .csv or .parquet file, and return the row count."""
+) -> WrittenScores:
+    """Write the click probability of each row of `raw`, by a run or an export, to a .csv or .parquet file.
+
+    The result counts the rows and, by column, the ids that the model does not know.
+    """
+    from rec_dist.serving.loaded import LoadedModel, is_export
+
+    folder, file = locate(run), locate(out)
+    keep = list(dict.fromkeys(keep.split(",") if isinstance(keep, str) and keep else keep))
+    if is_export(folder):
+        if workers not in (None, 1) or address or settings:
+            raise UserError(
+                f"{run} is an export, which scores in this process: --workers, --address and --set need a run"
+            )
+        return LoadedModel(folder, device).write_scores(as_locations(raw), file, keep, overwrite, report)
+
     from rec_dist.engine.runs import Run
     from rec_dist.launchers import connected, launch
     from rec_dist.serving import scoring
-    from rec_dist.serving.raw_rows import RawRows, check_scores_raw_rows
+    from rec_dist.serving.predictions import check_scores_raw_rows
+    from rec_dist.serving.raw_rows import RawRows
     from rec_dist.serving.score_files import check_output
 
-    opened, file, keep = Run.open(locate(run)), locate(out), list(dict.fromkeys(keep))
-    check_scores_raw_rows(opened)
+    opened = Run.open(folder)
+    check_scores_raw_rows(opened.folder, opened.schema)
     with connected(address) as hardware:
         job = scoring.scoring_job(
             opened, opened.folder, workers, device, hardware, **scoring.machine_settings(settings)

@@ -30,7 +30,12 @@ def evaluate(
     by: By = None,
     workers: Workers = None,
     address: Address = None,
-    cutoffs: Annotated[str | None, Option(metavar="K,K", help="List lengths, for retrieval. Default: 20,50.")] = None,
+    cutoffs: Annotated[
+        str | None,
+        Option(
+            metavar="K,K", help="List lengths, for retrieval. Default: the run's: 20,50, or for kgat and bpr-mf 20,100."
+        ),
+    ] = None,
     diversity: Diversity = None,
     device: Device = "auto",
     assignments: MachineSet = None,

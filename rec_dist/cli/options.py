@@ -12,6 +12,7 @@ from rec_dist.core.errors import UserError
 WORKLOADS = "criteo, criteo-large, criteo-1tb, amazon or amazon-book"
 
 Run = Annotated[str, Argument(help="A folder made by `train`.")]
+Trained = Annotated[str, Argument(help="A folder made by `train` or `export`.")]
 Model = Annotated[
     str,
     Option(

@@ -1,5 +1,7 @@
 """The command that scores raw rows."""
 
+from collections import Counter
+from dataclasses import asdict
 from typing import Annotated
 
 from typer import Argument, Option
@@ -7,11 +9,14 @@ from typer import Argument, Option
 from rec_dist import api
 from rec_dist.cli.display import print_result, show_progress
 from rec_dist.cli.evaluate import MachineSet
-from rec_dist.cli.options import Address, Device, Json, Overwrite, Run, Workers, settings_of
+from rec_dist.cli.options import Address, Device, Json, Overwrite, Trained, Workers, settings_of
+from rec_dist.core.printing import printable
+
+_COLUMNS_LISTED = 10
 
 
 def predict(
-    run: Run,
+    run: Trained,
     raw: Annotated[list[str], Argument(help="Files, folders or globs of raw rows, with or without labels.")],
     out: Annotated[str, Option(help="A .csv or .parquet file to write.")],
     keep: Annotated[str, Option(metavar="COL,COL", help="Input columns to copy beside the score.")] = "",
@@ -23,13 +28,12 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Write each raw row's click probability, in input order."""
-    kept = keep.split(",") if keep else ()
     with show_progress() as report:
-        rows = api.predict(
+        written = api.predict(
             run,
             raw,
             out,
-            keep=kept,
+            keep=keep,
             workers=workers,
             address=address,
             device=device,
@@ -37,4 +41,9 @@ def predict(
             report=report,
             **settings_of(api.predict, assignments),
         )
-    print_result(as_json, {"rows": rows}, f"{out}: {rows:,} scores")
+    lines = [f"{out}: {written.rows:,} scores"]
+    if unseen := Counter(written.unseen):
+        listed = [f"{printable(column)} {count:,}" for column, count in unseen.most_common(_COLUMNS_LISTED)]
+        more = f", and {len(unseen) - len(listed)} more columns" * (len(unseen) > len(listed))
+        lines.append(f"{unseen.total():,} ids were unseen or rare in training: {', '.join(listed)}{more}")
+    print_result(as_json, asdict(written), *lines)

@@ -7,12 +7,12 @@ from typer import Option
 
 from rec_dist import api
 from rec_dist.cli.display import print_result, show_progress
-from rec_dist.cli.options import Device, Diversity, Json, Run
+from rec_dist.cli.options import Device, Diversity, Json, Trained
 from rec_dist.core.progress import Message
 
 
 def recommend(
-    run: Run,
+    run: Trained,
     history: Annotated[str | None, Option(metavar="ID,ID", help="Raw item ids, oldest first.")] = None,
     user: Annotated[str | None, Option(help="A raw user id.")] = None,
     users: Annotated[str | None, Option(help="A file with a raw user id on each line.")] = None,
@@ -20,7 +20,6 @@ def recommend(
     exclude_seen: Annotated[bool, Option("--exclude-seen", help="Leave out the items of the history.")] = False,
     explain: Annotated[bool, Option("--explain", help="KGAT: show the paths of highest attention.")] = False,
     diversity: Diversity = None,
-    data: Annotated[str | None, Option(help="The prepared folder, if it has moved.")] = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -35,7 +34,6 @@ def recommend(
             exclude_seen=exclude_seen,
             explain=explain,
             diversity=diversity,
-            data=data,
             device=device,
             report=report,
         )

@@ -42,3 +42,12 @@ def keep_heap(of_any_size: bool = False) -> None:
         libc.mallopt(_M_MMAP_THRESHOLD, MMAP_THRESHOLD)
         libc.mallopt(_M_TRIM_THRESHOLD, TRIM_THRESHOLD)
         libc.mallopt(_M_MMAP_MAX, 0 if of_any_size else _USUAL_MMAP_MAX)
+
+
+def release_heap() -> None:
+    """Hand back what `keep_heap` has kept, and map large blocks afresh again: a caller's process is theirs."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, _USUAL_MMAP_MAX)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2 * MMAP_THRESHOLD)  # where glibc's own rule ends, once large blocks were freed
+        libc.malloc_trim(0)

@@ -16,7 +16,11 @@ MAX_LIST_LENGTH = 100_000
 MISSING_NUMBERS = tuple(pyarrow.csv.ConvertOptions().null_values)
 _LARGEST_NUMBER = float(np.finfo(np.float32).max)
 _LABELS = {"0": 0, "1": 1, "+1": 1, "-1": -1, "false": 0, "true": 1}
+_EMPTY, _MISSING_NUMBERS = pa.scalar(""), pa.array(MISSING_NUMBERS)
 _BOOLEANS = pa.array(["True", "TRUE", "False", "FALSE"])
+_RESPELLED = [
+    *zip(b" .TTFF", (b" ", b".", b"True", b"TRUE", b"False", b"FALSE"), strict=True)
+]  # a byte is found sooner
 _FLOAT_ID = "the id {} is stored as a float, which drops digits: store integers or text, or pass --numeric"
 
 Floats = NDArray[np.float64]
@@ -36,7 +40,7 @@ class BadCellError(Exception):
 
 
 def refuse(wrong: ArrayLike, cells: pa.Array, reason: str) -> None:
-    if len(rows := np.flatnonzero(wrong)):
+    if len(rows := np.asarray(wrong).ravel().nonzero()[0]):
         raise BadCellError(int(rows[0]), reason, cells[rows[0]])
 
 
@@ -55,6 +59,9 @@ def list_lengths(cells: pa.Array) -> NDArray[np.integer]:
 
 
 def cast(cells: pa.Array, kind: pa.DataType, reason: str) -> pa.Array:
+    if cells.type == kind:
+        return cells
+
     def attempt(count: int) -> pa.Array | None:
         try:
             return cells[:count].cast(kind, safe=kind == pa.string())
@@ -72,7 +79,7 @@ def cast(cells: pa.Array, kind: pa.DataType, reason: str) -> pa.Array:
 
 def as_text(cells: pa.Array) -> pa.Array:
     text = cast(cells, pa.string(), "expected one number or UTF-8 text, found {}")
-    return text.fill_null("") if text.null_count else text
+    return pc.coalesce(text, _EMPTY) if text.null_count else text
 
 
 def as_written(cells: pa.Array) -> pa.Array:
@@ -94,7 +101,7 @@ def as_tokens(cells: pa.Array) -> pa.Array:
         return _float_tokens(cells)
     text = as_text(cells)
     content = bytes(text.buffers()[2] or b"")
-    if not any(mark in content for mark in b" .TlL"):  # most ids have none of what the spellings below need
+    if not any(mark in content and word in content for mark, word in _RESPELLED):  # most ids have none
         return text
     encoded = text.dictionary_encode()
     distinct = pc.replace_substring_regex(pc.ascii_trim(encoded.dictionary, " "), r"^(-?\d+)\.0+$", r"\1")
@@ -124,7 +131,7 @@ def as_numbers(cells: pa.Array, decimal_marks: str = ".") -> Floats:
     reason, plain = "expected a finite number, found {}", cells
     if is_text(cells):
         plain = pc.ascii_trim(as_text(cells), " ")
-        plain = pc.if_else(pc.is_in(plain, pa.array(MISSING_NUMBERS)), None, plain)
+        plain = pc.if_else(pc.is_in(plain, _MISSING_NUMBERS), None, plain)
         if decimal_marks != ".":
             plain = _with_points(plain, decimal_marks)
     numbers: Floats = cast(plain, pa.float64(), reason).to_numpy(zero_copy_only=False)
@@ -174,6 +181,17 @@ def convert_entries(cells: pa.Array, convert: Callable[[pa.Array], Converted]) -
     except BadCellError as error:
         error.row = int(np.searchsorted(np.cumsum(lengths), error.row, side="right"))
         raise
+
+
+def as_values(cells: pa.Array, ids: pa.Array) -> pa.Array:
+    """A number for each entry of the lists of `ids`."""
+    reason = "expected a list with a number for each id, found {}"
+    if not is_list(cells):
+        refuse(cells.is_valid(), cells, reason)
+        cells = pa.nulls(len(cells), pa.list_(pa.float32()))
+    lengths, values = convert_entries(cells, as_present_numbers)
+    refuse(lengths != list_lengths(ids), cells, reason)
+    return as_lists(lengths, values.astype(np.float32))
 
 
 def as_token_lists(cells: pa.Array, separator: str | None) -> pa.Array:

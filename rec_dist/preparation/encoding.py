@@ -1,6 +1,7 @@
 """The one transformation from raw values to ids and numbers, for preparing and scoring alike."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from rec_dist.core.schema import MISSING_ID, Field
 from rec_dist.core.storage import Location
 from rec_dist.data.shards import Columns
 from rec_dist.data.vocabularies import load_vocabulary
-from rec_dist.preparation.keys import ABSENT, MISSING_KEY, Codes, KeyIndex, Keys, keys_of
+from rec_dist.preparation.keys import ABSENT, MISSING_KEY, Codes, KeyIndex, KeyIndexes, Keys, keys_of
 from rec_dist.preparation.quantiles import encode_quantiles
 
 
@@ -20,12 +21,12 @@ class Vocabulary:
 
     def __init__(self, values: pa.Array) -> None:
         self.values = values
-        self._index = KeyIndex()
-        self._index.add(keys_of(values))
+        self.index = KeyIndex()
+        self.index.add(keys_of(values))
         self.size = len(values) + 2
 
     def ids(self, keys: Keys) -> Codes:
-        codes = self._index.find(keys)
+        codes = self.index.find(keys)
         return np.where(codes == ABSENT, np.int32(self.size - 1), codes)
 
     def known_ids(self, tokens: pa.Array) -> Codes:
@@ -39,15 +40,34 @@ class Encoder:
     def __init__(self, folder: Location, fields: Sequence[Field]) -> None:
         self._fields = fields
         tables = {field.table: field for field in fields if field.has_vocabulary}
-        self._vocabularies = {table: Vocabulary(load_vocabulary(folder, field)) for table, field in tables.items()}
+        self.vocabularies = {table: Vocabulary(load_vocabulary(folder, field)) for table, field in tables.items()}
 
     def __call__(self, features: Mapping[str, Any]) -> Columns:
-        return convert_fields(self._fields, features, self._encode)
+        return convert_fields(self._fields, features, self.encode)
 
-    def _encode(self, field: Field, column: pa.Array) -> NDArray[Any]:
+    def encode(self, field: Field, column: pa.Array) -> NDArray[Any]:
         if field.has_vocabulary:
-            return self._vocabularies[field.table].ids(keys_of(tokens(field, column)))
+            return self.vocabularies[field.table].ids(keys_of(tokens(field, column)))
         return encode_without_vocabulary(field, column)
+
+    def in_groups(self, fields: Iterable[Field]) -> list[tuple[list[Field], Callable[[pa.Array], NDArray[Any]]]]:
+        """The fields that are encoded alike, and what encodes their columns when those are laid end to end."""
+        groups: dict[tuple[Any, ...], list[Field]] = {}
+        for field in fields:
+            rules = field.kind, field.hashed and field.size, field.transform, field.missing, field.edges
+            groups.setdefault(rules, []).append(field)
+        return [(alike, self._of_group(alike)) for alike in groups.values()]
+
+    def _of_group(self, fields: Sequence[Field]) -> Callable[[pa.Array], NDArray[Any]]:
+        if not fields[0].has_vocabulary:
+            return partial(encode_without_vocabulary, fields[0])
+        places = {table: number for number, table in enumerate(self.vocabularies)}
+        find = partial(self._indexes.find, np.array([places[field.table] for field in fields]))
+        return lambda column: find(keys_of(tokens(fields[0], column)))
+
+    @cached_property
+    def _indexes(self) -> KeyIndexes:
+        return KeyIndexes([vocabulary.index for vocabulary in self.vocabularies.values()])
 
 
 def convert_fields(

@@ -1,5 +1,7 @@
 """64-bit keys for raw values, and a hash table over them. Keys are the same in every process and release."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 from numba import njit
@@ -76,6 +78,21 @@ class KeyIndex:
         return _find(self._slots, self._keys, keys)
 
 
+class KeyIndexes:
+    """Indexes that take no more keys, moved into one piece of memory so that one call can search several."""
+
+    def __init__(self, indexes: Sequence[KeyIndex]) -> None:
+        self._slots = np.concatenate([np.zeros(0, np.int32), *(index._slots for index in indexes)])
+        self._keys = np.concatenate([np.zeros(0, np.uint64), *(index.keys for index in indexes)])
+        self._ends = np.cumsum([(0, 0), *((len(index._slots), len(index.keys)) for index in indexes)], axis=0)
+        for index, (slots, keys), (last_slot, last_key) in zip(indexes, self._ends, self._ends[1:], strict=False):
+            index._slots, index._keys = self._slots[slots:last_slot], self._keys[keys:last_key]
+
+    def find(self, numbers: NDArray[np.int64], keys: Keys) -> Codes:
+        """Equal runs of `keys`, each in the index of that number. An absent key gets the code after the last."""
+        return _find_in_each(self._slots, self._keys, self._ends, numbers, keys)
+
+
 @njit(nogil=True, cache=True, inline="always")
 def _word(text: NDArray[np.uint8], start: int, length: int) -> np.uint64:
     word = np.uint64(0)
@@ -135,4 +152,15 @@ def _find(slots: Codes, known: Keys, keys: Keys) -> Codes:
     codes = np.empty(len(keys), np.int32)
     for row in range(len(keys)):
         codes[row] = slots[_probe(slots, known, keys[row])]
+    return codes
+
+
+@njit(nogil=True, cache=True)
+def _find_in_each(slots: Codes, known: Keys, ends: NDArray[np.int64], numbers: NDArray[np.int64], keys: Keys) -> Codes:
+    codes, rows = np.empty(len(keys), np.int32), len(keys) // len(numbers)
+    for run, n in enumerate(numbers):
+        own_slots, own_keys = slots[ends[n, 0] : ends[n + 1, 0]], known[ends[n, 1] : ends[n + 1, 1]]
+        for at in range(run * rows, (run + 1) * rows):
+            code = own_slots[_probe(own_slots, own_keys, keys[at])]
+            codes[at] = len(own_keys) if code == ABSENT else code
     return codes

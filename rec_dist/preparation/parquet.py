@@ -79,8 +79,11 @@ class ParquetBlock(Block):
     def _read(self, names: Collection[str], numeric: Collection[str]) -> Cells:
         return {name: self._column(name) for name in names} or {"": pa.nulls(self._batch.num_rows)}
 
+    def _stored(self, name: str) -> pa.Array:
+        return self._batch[name]
+
     def _column(self, name: str) -> pa.Array:
-        cells = self._batch[name]
+        cells = self._stored(name)
         if pa.types.is_dictionary(cells.type):
             cells = cells.dictionary_decode()
         if cells.type == pa.uuid():

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from rec_dist.core.errors import UserError
 from rec_dist.core.schema import GROUP, LABEL, WEIGHT, Field, Source
 from rec_dist.core.storage import Location
-from rec_dist.data.entries import as_lists
 from rec_dist.data.shards import Columns
 from rec_dist.preparation import cells
 from rec_dist.preparation.blocks import Block, Cells
@@ -52,8 +51,12 @@ def still_lacking(block: Block, columns: Collection[str]) -> dict[str, UserError
     return {column: block.lacking(column) for column in columns if not block.has(column)}
 
 
+def named_marks(source: Source) -> str | None:
+    return _DECIMAL_MARKS.get(source.decimal or "")
+
+
 def decimal_marks(source: Source, block: Block) -> str:
-    return _DECIMAL_MARKS.get(source.decimal or "", block.decimal_marks)
+    return named_marks(source) or block.decimal_marks
 
 
 def group_keys(tokens: pa.Array) -> NDArray[np.int64]:
@@ -139,8 +142,9 @@ class Parser:
         for field in self._fields:
             features[field.name] = self._feature(field, convert, marks)
             if field.valued:
-                lengths, values = convert(field.values_column, cells.convert_entries, cells.as_present_numbers)
-                features[field.values_column] = as_lists(lengths, values.astype(np.float32))
+                features[field.values_column] = block.convert(
+                    raw, field.values_column, cells.as_values, features[field.name]
+                )
         if histories := [field for field in self._fields if field.history]:
             longest = np.max([cells.list_lengths(features[field.name]) for field in histories], axis=0)
             for field in histories:

@@ -28,7 +28,8 @@ from rec_dist.metrics.binary import all_metrics, sliced_metrics
 from rec_dist.metrics.estimates import Codes
 from rec_dist.metrics.figures import Origin
 from rec_dist.metrics.ranking import RankedUsers
-from rec_dist.serving.raw_rows import RawReader, RawRows, check_scores_raw_rows, token_column
+from rec_dist.serving.predictions import check_scores_raw_rows
+from rec_dist.serving.raw_rows import RawReader, RawRows, token_column
 from rec_dist.serving.scoring import best_network, scoring_job
 from rec_dist.serving.slices import MISSING, Slicer, id_names
 
@@ -67,7 +68,7 @@ class Trial:
         if data is not None and raw:
             if split is not None:
                 raise UserError("raw rows are evaluated whole: leave out --split")
-            check_scores_raw_rows(run)
+            check_scores_raw_rows(run.folder, run.schema)
             job = scoring_job(run, run.folder, workers, **settings)
             return cls(run, job, RawRows.find([data], job.workers, bool(job.hardware.nodes)), slicers)
         split = split or "test"

@@ -1,6 +1,6 @@
 """One output from all ranks, which need share no disk."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from tempfile import TemporaryFile
 
@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from rec_dist.core.ranks import Ranks
-
-Write = Callable[[pa.Table], None]
+from rec_dist.serving.score_files import Write
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Raw files, divided among the ranks by their bytes. A rank's rows all come before those of the next rank."""
 
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain
@@ -22,8 +23,10 @@ from rec_dist.preparation.blocks import Block
 from rec_dist.preparation.encoding import Encoder
 from rec_dist.preparation.files import RawFiles, absolute
 from rec_dist.preparation.parsing import Parser
+from rec_dist.preparation.raw_encoding import unseen_ids
 from rec_dist.preparation.spans import Span
 from rec_dist.preparation.threads import map_in_threads
+from rec_dist.serving.predictions import Unseen
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,12 @@ class RawReader:
         self._unmet = [*self._parser.wanted, *keep]  # JSON may leave a key out of a row, but not out of all
         self._last_block: Block | None = None
         self._filled: set[str] = set()
-        self._share = Share(None, 0, [])
+        self._share, self._fields = Share(None, 0, []), schema.fields
+        self._unseen: Counter[str] = Counter()
+
+    def unseen(self) -> Unseen:
+        """Among the rows that all ranks have read."""
+        return dict(sum(map(Counter, together(self._ranks, lambda: self._unseen)), Counter[str]()))
 
     def rounds(self, report: Report) -> Iterator[Share]:
         """In each, every rank that has a block left reads one. A fault on any rank stops them all."""
@@ -105,6 +113,7 @@ class RawReader:
         self._filled.add(str(block.path))
         rows = self._parser.parse(block)
         columns = self._encode(rows.features) | rows.targets
+        self._unseen += unseen_ids(self._fields, columns)
         columns |= {token_column(name): rows.ids[name].cast(pa.large_string()) for name in self._tokens}
         starts = range(0, len(rows), SCORING_BATCH_SIZE)
         batches = [{name: column[at : at + SCORING_BATCH_SIZE] for name, column in columns.items()} for at in starts]
@@ -121,11 +130,6 @@ class RawReader:
     def _refuse_unmet(self) -> None:
         if self._unmet and self._last_block:
             raise self._last_block.lacking(self._unmet[0])
-
-
-def check_scores_raw_rows(run: Run) -> None:
-    if run.schema.for_retrieval:
-        raise UserError(f"{run.folder} ranks the catalogue, and scores no raw rows: use `rec-dist recommend`")
 
 
 def token_column(column: str) -> str:

@@ -1,7 +1,7 @@
 """Scores as CSV or Parquet, beside any columns kept from the input."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
@@ -15,9 +15,10 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.storage import Location, open_output
 from rec_dist.preparation.blocks import Cells
 from rec_dist.preparation.cells import as_written
-from rec_dist.serving.ordering import Write
 
 SCORE = "score"
+
+Write = Callable[[pa.Table], None]
 
 
 def check_output(out: Location, raw: Sequence[Location], keep: Sequence[str]) -> None:

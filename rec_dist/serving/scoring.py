@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rec_dist.core.errors import UserError
 from rec_dist.core.hardware import Hardware
 from rec_dist.core.progress import Report
 from rec_dist.core.ranks import Ranks
@@ -22,6 +21,7 @@ from rec_dist.engine.settings import MACHINE_SETTINGS, Recipe
 from rec_dist.engine.together import together
 from rec_dist.preparation.blocks import Block
 from rec_dist.serving.ordering import in_order_of_ranks
+from rec_dist.serving.predictions import WrittenScores, probabilities
 from rec_dist.serving.raw_rows import RawReader, RawRows
 from rec_dist.serving.score_files import score_table, score_writer
 
@@ -48,25 +48,23 @@ def scoring_job(
 @torch.no_grad()
 def predict(
     run: Run, job: Job, raw: RawRows, out: Location, suffix: str, keep: Sequence[str], ranks: Ranks, report: Report
-) -> int:
-    """Write each raw row's click probability, in order, and return the number of rows."""
+) -> WrittenScores:
+    """Write each raw row's click probability, in order."""
     network = best_network(run, job, ranks)
     network.task.eval()
-    count = 0
+    count, reader = 0, RawReader(run, raw, ranks, labelled=False, keep=keep)
     with score_writer(out, suffix) as to_file, in_order_of_ranks(to_file, ranks) as write:
 
         def write_scores(block: Block | None, logits: Tensor) -> None:
-            if not block:
-                return
-            if len(overflowed := logits.isnan().nonzero()):
-                raise UserError(f"{block.place(int(overflowed[0]))}: its numbers are too large to score")
-            write(score_table(block.kept(keep) if keep else {}, logits.double().sigmoid().cpu().numpy(), suffix))
+            if block:
+                scores = probabilities(logits.cpu().numpy(), block.place)
+                write(score_table(block.kept(keep) if keep else {}, scores, suffix))
 
-        for block, size, batches in RawReader(run, raw, ranks, labelled=False, keep=keep).rounds(report):
+        for block, size, batches in reader.rounds(report):
             logits = torch.cat([network.task(batch, rows) for batch, _, rows in network.looked_up(batches)])
             together(ranks, partial(write_scores, block, logits[:size]))
             count += size
-    return int(sum(ranks.gather(count)))
+    return WrittenScores(int(sum(ranks.gather(count))), reader.unseen())
 
 
 def best_network(run: Run, job: Job, ranks: Ranks) -> Network:

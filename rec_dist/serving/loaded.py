@@ -1,0 +1,230 @@
+"""A run or an export, opened for raw values. Only a run brings in torch."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import pyarrow as pa
+
+from rec_dist.core.errors import UserError
+from rec_dist.core.inputs import Ids, Rows
+from rec_dist.core.outputs import staged_file
+from rec_dist.core.progress import Progress, Report, silent
+from rec_dist.core.schema import Field, Schema
+from rec_dist.core.settings import refuse_unknown
+from rec_dist.core.storage import Location, locate
+from rec_dist.data.scorers import Scorer
+from rec_dist.data.scoring_files import named_fields
+from rec_dist.data.shards import Columns
+from rec_dist.data.vocabularies import load_vocabulary
+from rec_dist.preparation.blocks import Block
+from rec_dist.preparation.encoding import Vocabulary, encode_without_vocabulary
+from rec_dist.preparation.files import RawFiles
+from rec_dist.preparation.frames import Frame, is_in_memory, is_series
+from rec_dist.preparation.raw_encoding import ROWS, RawEncoder, unseen_ids
+from rec_dist.preparation.threads import map_in_threads
+from rec_dist.serving.predictions import Prediction, Probabilities, WrittenScores, check_scores_raw_rows, probabilities
+from rec_dist.serving.raw_ids import first_few, tokens_of
+from rec_dist.serving.recommending import Recommendation, Recommender, Wishes, read_users
+from rec_dist.serving.score_files import check_output, score_table, score_writer
+from rec_dist.serving.vectors import Vectors
+
+EXPORT_FILE = "export.json"
+_FEW_ROWS = 4096
+
+
+class _Part(NamedTuple):
+    columns: Columns
+    scores: Probabilities
+    block: Block | None
+
+
+def is_export(folder: Location) -> bool:
+    return (folder / EXPORT_FILE).is_file()
+
+
+class LoadedModel:
+    """What `load` returns. Several threads may use it at once. Sent to another process, it loads anew there."""
+
+    def __init__(self, folder: Location, device: str = "cpu") -> None:
+        self._device, self._scorer = device, _open(folder, device)
+        self._encoder = RawEncoder(self.folder, self.schema)
+        if self.schema.for_retrieval:
+            self._recommender = Recommender(self._scorer, self._encoder.encoder.vocabularies["item"])
+
+    @property
+    def folder(self) -> Location:
+        return self._scorer.folder
+
+    @property
+    def name(self) -> str:
+        """The model's, such as deepfm."""
+        return self._scorer.model
+
+    @property
+    def schema(self) -> Schema:
+        return self._scorer.schema
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that a row to score needs."""
+        return [] if self.schema.for_retrieval else list(self._encoder.parser.wanted)
+
+    def predict(self, rows: Rows) -> Probabilities:
+        """Each row's click probability, in order.
+
+        `rows` are a pandas or Polars frame, an Arrow table, a dict for one row, a list of dicts, or files.
+        """
+        return _joined([part.scores for part in self._scored(rows)])
+
+    def score(self, rows: Rows) -> Prediction:
+        """As `predict`, with a count for each column of the ids that the model does not know."""
+        scores, unseen = [], Counter[str]()
+        for part in self._scored(rows):
+            scores.append(part.scores)
+            unseen += unseen_ids(self.schema.fields, part.columns)
+        return Prediction(_joined(scores), dict(unseen))
+
+    def write_scores(
+        self, raw: Sequence[Location], out: Location, keep: Sequence[str], overwrite: bool, report: Report
+    ) -> WrittenScores:
+        """The work of `rec_dist.predict`, a block at a time."""
+        check_scores_raw_rows(self.folder, self.schema)
+        files, rows, done, unseen = RawFiles.find(raw), 0, 0, Counter[str]()
+        check_output(out, files.paths, keep)
+        total = files.stored_bytes
+        with staged_file(out, overwrite) as staging, score_writer(staging, out.suffix) as write:
+            for columns, scores, block in self._scored_blocks(self._encoder.parser.blocks(files, keep)):
+                assert block
+                write(score_table(block.kept(keep) if keep else {}, scores, out.suffix))
+                rows, done = rows + len(scores), done + block.stored_bytes
+                unseen += unseen_ids(self.schema.fields, columns)
+                report(Progress("scoring", done, total))
+        return WrittenScores(rows, dict(unseen))
+
+    def recommend(
+        self,
+        *,
+        history: Ids | str | None = None,
+        histories: Iterable[Ids] | None = None,
+        user: str | int | None = None,
+        users: Ids | str | os.PathLike[str] | None = None,
+        top: int = 10,
+        exclude_seen: bool = False,
+        explain: bool = False,
+        diversity: float | None = None,
+        report: Report = silent,
+    ) -> list[Recommendation]:
+        """The `top` items for each history (oldest first) or known user. `users` may be a file with one to a line.
+
+        With `explain`, a KGAT run adds the `paths` of highest attention from the user to each item.
+        """
+        if not self.schema.for_retrieval:
+            raise UserError(f"{self.folder} holds {self.name}, which scores given rows: use `rec-dist predict`")
+        if sum(given is not None for given in (history, histories, user, users)) != 1:
+            raise UserError("give one of --history, --user and --users")
+        if explain and (self.name != "kgat" or is_export(self.folder)):
+            held = f"{'an export' if is_export(self.folder) else 'a run'} of {self.name}"
+            raise UserError(f"--explain follows KGAT's attention in a run, and {self.folder} is {held}")
+        wishes = Wishes(top, exclude_seen, diversity, cast(Any, self._scorer).explainer if explain else None)
+        self._recommender.check(wishes)
+        if history is not None:
+            histories = [history.split(",") if isinstance(history, str) else history]
+        if histories is not None:
+            return self._recommender.for_histories(list(histories), wishes, report)
+        if isinstance(users, str | os.PathLike):
+            users = read_users(locate(os.fspath(users)))
+        return self._recommender.for_users([user] if users is None else users, wishes, report)
+
+    def embeddings(self, name: str, ids: Ids | None = None) -> Vectors:
+        """The vectors of a categorical column, or of "item", "user" or "category": for these raw `ids`, or for all."""
+        fields = {field.name: field for field in named_fields(self.schema) if field.kind == "category"}
+        fields = {field.raw_column: field for field in fields.values() if field.part is None} | fields
+        refuse_unknown([name], fields, "column of ids")
+        field = fields[name]
+        tokens, numbers = self._ids(field, ids)
+        if self.schema.for_retrieval and name == "user" and len(numbers):
+            matrix = self._recommender.user_vectors(numbers)
+        else:
+            matrix = self._scorer.vectors(field.table, numbers)
+        if len(numbers) and not matrix.size:
+            raise UserError(f"{self.name} has no vectors for {name}")
+        return Vectors(tokens, matrix)
+
+    def __repr__(self) -> str:
+        return f"<{self.name} from {self.folder}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LoadedModel, (self.folder, self._device)
+
+    def _ids(self, field: Field, raw: Ids | None) -> tuple[pa.Array, Any]:
+        """The raw ids as text, and their rows."""
+        tokens = None if raw is None else tokens_of(raw, "the ids")
+        if field.hashed:
+            if tokens is None:
+                raise UserError(f"column {field.raw_column} is hashed, and so has no list of its ids: pass `ids`")
+            return tokens, encode_without_vocabulary(field, tokens)
+        vocabulary = self._encoder.encoder.vocabularies.get(field.table)
+        if vocabulary is None:
+            users = self.schema.for_retrieval and field.name == "user"
+            vocabulary = self._recommender.users if users else Vocabulary(load_vocabulary(self.folder, field))
+        if tokens is None:
+            return vocabulary.values, np.arange(1, len(vocabulary.values) + 1, dtype=np.int32)
+        if not (numbers := vocabulary.known_ids(tokens)).all():
+            unknown = tokens.filter(numbers == 0)
+            raise UserError(f"{self.folder} lacks {len(unknown):,} of these ids of {field.name}: {first_few(unknown)}")
+        return tokens, numbers
+
+    def _scored(self, rows: Any) -> Iterable[_Part]:
+        check_scores_raw_rows(self.folder, self.schema)
+        if isinstance(rows, dict | str | os.PathLike):
+            rows = [rows]
+        elif isinstance(rows, Mapping) or is_series(rows):
+            rows = [dict(rows)]
+        if not isinstance(rows, list | tuple):
+            if not is_in_memory(rows):
+                raise UserError(f"expected a frame, a dict, a list of dicts, or files, found {type(rows).__name__}")
+            return self._scored_frame(Frame(rows, "the frame", self.schema.source))
+        if 0 < len(rows) <= _FEW_ROWS and (columns := self._encoder.records(rows)):
+            return [_Part(columns, self._probabilities(columns, lambda row: f"{ROWS}, row {row + 1}"), None)]
+        if rows and all(isinstance(name, str | os.PathLike) for name in rows):
+            files = RawFiles.find([locate(os.fspath(name)) for name in rows])
+            return self._scored_blocks(self._encoder.parser.blocks(files))
+        return self._scored_frame(Frame(rows, ROWS))
+
+    def _scored_frame(self, frame: Frame) -> Iterator[_Part]:
+        blocks = frame.blocks(self._encoder.parser.wanted) if frame.rows else ()
+        return map(self._scored_block, blocks) if frame.rows <= _FEW_ROWS else self._scored_blocks(blocks)
+
+    def _scored_blocks(self, blocks: Iterable[Block]) -> Iterator[_Part]:
+        return map_in_threads(self._scored_block, blocks)
+
+    def _scored_block(self, block: Block) -> _Part:
+        columns = self._encoder.block(block)
+        return _Part(columns, self._probabilities(columns, block.place), block)
+
+    def _probabilities(self, columns: Columns, place: Callable[[int], str]) -> Probabilities:
+        return probabilities(self._scorer.logits(columns), place)
+
+
+def _open(folder: Location, device: str) -> Scorer:
+    if is_export(folder):
+        from rec_dist.exports.scorer import open_export
+
+        if device not in ("auto", "cpu"):
+            raise UserError(f"setting device={device}: an export scores on the CPU")
+        return open_export(folder.resolve())
+    if not (folder / "run.json").is_file():
+        raise UserError(f"{folder} is not a run or an export: it has no run.json and no {EXPORT_FILE}")
+    from rec_dist.engine.runs import Run
+    from rec_dist.serving.run_scorer import RunScorer
+
+    return RunScorer(Run.open(folder), device)
+
+
+def _joined(parts: list[Probabilities]) -> Probabilities:
+    return parts[0] if len(parts) == 1 else np.concatenate([np.zeros(0), *parts])
