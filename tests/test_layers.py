@@ -4,6 +4,7 @@ import torch
 
 from rec_dist.core.batch import Embedded
 from rec_dist.layers import quadratic
+from rec_dist.layers.activation_unit import with_products
 from rec_dist.layers.attention import self_attention
 from rec_dist.layers.cin import CIN
 from rec_dist.layers.dropout import Dropout
@@ -121,3 +122,17 @@ def test_weighted_sums_equal_a_loop(heads, dim):
     for weights, entries in (inputs, [part.double() for part in inputs]):  # the kernel, and what other devices run
         ours = value_and_gradients(weighted_sums(weights, entries, lengths).float(), inputs)
         torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("dim", "dtype"), [(1, torch.float32), (22, torch.bfloat16), (22, torch.float32)])
+def test_entries_with_products_equal_torch_to_the_bit(dim, dtype):
+    lengths = torch.tensor([0, 3, 1, 0, 297, 0])
+    entries, candidates = inputs = [torch.randn(rows, dim, requires_grad=True) for rows in (301, 6)]
+    plain = torch.cat([entries, entries * candidates.repeat_interleave(lengths, dim=0)], dim=1).to(dtype)
+    with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
+        ours = with_products(entries, candidates, lengths)
+    assert torch.equal(ours, torch.nn.functional.pad(plain, (0, 0, 0, 3)))
+    expected = value_and_gradients(plain, inputs)
+    torch.testing.assert_close(value_and_gradients(ours[:301], inputs), expected, atol=1e-4, rtol=1e-5)
+    elsewhere = with_products(entries.double(), candidates.double(), lengths).to(dtype)
+    torch.testing.assert_close(value_and_gradients(elsewhere, inputs), expected, atol=1e-4, rtol=1e-2)

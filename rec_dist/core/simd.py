@@ -1,7 +1,7 @@
 """Short float32 vectors as values in numba kernels, which would otherwise leave loops this short scalar.
 
 A vector's width is known when compiling. Positions count the elements of a C-contiguous array of any shape, and
-are not checked.
+are not checked. NumPy has no bfloat16, so an array of int16 is taken to hold that.
 """
 
 import math
@@ -17,6 +17,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import NDArray
 
 from rec_dist.core.kernels import use_threads
 from rec_dist.core.machine import MMAP_THRESHOLD
@@ -39,6 +40,11 @@ def empty(*shape: int) -> torch.Tensor:
     return torch.from_numpy(np.empty(shape, np.float32)) if large else torch.empty(shape)
 
 
+def as_array(tensor: torch.Tensor) -> NDArray[Any]:
+    tensor = tensor.detach().contiguous()
+    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
 class _Vector(types.Type):
     """Held in pieces whose widths are powers of two: LLVM takes any other vector apart when a loop carries it."""
 
@@ -57,10 +63,31 @@ class _Vector(types.Type):
     def addresses(self, builder: Any, first: Any) -> list[Any]:
         starts = accumulate((piece.count for piece in self.llvm.elements), initial=0)
         pairs = zip(self.llvm.elements, starts, strict=False)
-        return [builder.bitcast(builder.gep(first, [cgutils.intp_t(at)]), piece.as_pointer()) for piece, at in pairs]
+        return [
+            builder.bitcast(builder.gep(first, [cgutils.intp_t(at)]), _of(first.type.pointee, piece).as_pointer())
+            for piece, at in pairs
+        ]
 
 
 register_model(_Vector)(lambda manager, vector: models.PrimitiveModel(manager, vector, vector.llvm))
+
+
+def _of(element: Any, piece: Any) -> Any:
+    return ir.VectorType(element, piece.count)
+
+
+def _from_bfloat16(builder: Any, halves: Any) -> Any:
+    integers = _of(cgutils.int32_t, halves.type)
+    return builder.bitcast(builder.shl(builder.zext(halves, integers), integers(16)), _of(ir.FloatType(), integers))
+
+
+def _to_bfloat16(builder: Any, piece: Any) -> Any:
+    """The nearest, and the even one of two."""
+    integers = _of(cgutils.int32_t, piece.type)
+    bits = builder.bitcast(piece, integers)
+    odd = builder.and_(builder.lshr(bits, integers(16)), integers(1))
+    rounded = builder.add(bits, builder.add(odd, integers(0x7FFF)))
+    return builder.trunc(builder.lshr(rounded, integers(16)), _of(ir.IntType(16), integers))
 
 
 def _pointer(context: Any, builder: Any, array_type: Any, array: Any, position: Any) -> Any:
@@ -79,7 +106,9 @@ def load(typing_context: Any, array: Any, position: Any, like: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         addresses = like.addresses(builder, _pointer(context, builder, array, *arguments[:2]))
-        return cgutils.pack_struct(builder, [builder.load(address, align=4) for address in addresses])
+        pieces = [builder.load(address, align=2) for address in addresses]
+        halved = array.dtype == types.int16
+        return cgutils.pack_struct(builder, [_from_bfloat16(builder, piece) if halved else piece for piece in pieces])
 
     return like(array, types.intp, like), generate
 
@@ -89,7 +118,7 @@ def store(typing_context: Any, array: Any, position: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         addresses = vector.addresses(builder, _pointer(context, builder, array, *arguments[:2]))
         for piece, address in zip(vector.pieces(builder, arguments[2]), addresses, strict=True):
-            builder.store(piece, address, align=4)
+            builder.store(_to_bfloat16(builder, piece) if array.dtype == types.int16 else piece, address, align=2)
 
     return types.void(array, types.intp, vector), generate
 
@@ -110,7 +139,7 @@ def prefetch(typing_context: Any, array: Any, position: Any) -> Any:
 
 def _repeat(builder: Any, number: Any, like: Any) -> Any:
     lone = builder.insert_element(like.type(None), number, cgutils.int32_t(0))
-    return builder.shuffle_vector(lone, lone, ir.VectorType(cgutils.int32_t, like.type.count)(None))
+    return builder.shuffle_vector(lone, lone, _of(cgutils.int32_t, like.type)(None))
 
 
 def _elementwise(function: Any, instruction: Any) -> Any:
@@ -145,7 +174,7 @@ _TAYLOR = tuple(math.log(2) ** n / math.factorial(n) for n in range(7, -1, -1))
 def _shifted_into_exponent(typing_context: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         def shift(piece: Any) -> Any:
-            integers = ir.VectorType(cgutils.int32_t, piece.type.count)
+            integers = _of(cgutils.int32_t, piece.type)
             return builder.bitcast(builder.shl(builder.bitcast(piece, integers), integers(23)), piece.type)
 
         return cgutils.pack_struct(builder, [shift(piece) for piece in vector.pieces(builder, arguments[0])])

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rec_dist.core.kernels import compile_kernel
-from rec_dist.core.simd import load, store, use_torch_threads, zeros
+from rec_dist.core.simd import as_array, load, store, use_torch_threads, zeros
 
 Floats = NDArray[np.float32]
 Bounds = NDArray[np.int64]
@@ -20,7 +20,7 @@ Bounds = NDArray[np.int64]
 class WeightedSums(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, weights: Tensor, entries: Tensor, lengths: Tensor) -> Tensor:
-        ctx.arrays = [tensor.detach().contiguous().numpy() for tensor in (weights, entries, lengths, lengths.cumsum(0))]
+        ctx.arrays = [as_array(tensor) for tensor in (weights, entries, lengths, lengths.cumsum(0))]
         sums = torch.empty(len(lengths), weights.shape[1], entries.shape[1])
         use_torch_threads()
         _forward_kernel(entries.shape[1])(*ctx.arrays, sums.numpy())
@@ -30,7 +30,7 @@ class WeightedSums(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
         weight_grads, entry_grads = (torch.empty(array.shape) for array in ctx.arrays[:2])
         kernel = _backward_kernel(grad.shape[2])
-        kernel(*ctx.arrays, grad.contiguous().numpy(), weight_grads.numpy(), entry_grads.numpy())
+        kernel(*ctx.arrays, as_array(grad), weight_grads.numpy(), entry_grads.numpy())
         return weight_grads, entry_grads, None
 
 

@@ -24,16 +24,18 @@ def compute_dtype(x: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(x.device.type) if torch.is_autocast_enabled(x.device.type) else x.dtype
 
 
-def with_round_rows(x: Tensor) -> Tensor:
-    """`x` as autocast would multiply it, and on a CPU, with up to 3% more rows of zeros.
+def round_rows(count: int) -> int:
+    """Up to 3% more. oneDNN compiles a kernel for each new shape, and batches hardly ever have as many list entries."""
+    return count + -count % (1 << max(0, count.bit_length() - 6))
 
-    oneDNN compiles a kernel for each new shape, and the number of a batch's list entries is hardly ever the same twice.
-    """
+
+def with_round_rows(x: Tensor) -> Tensor:
+    """`x` as autocast would multiply it, and on a CPU, with `round_rows`: the added ones are zeros."""
     if is_exporting():
         return x
-    step = 1 << max(0, len(x).bit_length() - 6) if x.is_cpu else 1
+    added = round_rows(len(x)) - len(x) if x.is_cpu else 0
     x = x.to(compute_dtype(x))
-    return nn.functional.pad(x, (0, 0, 0, -len(x) % step)) if len(x) % step else x
+    return nn.functional.pad(x, (0, 0, 0, added)) if added else x
 
 
 class Linear(nn.Linear):
