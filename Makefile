@@ -34,8 +34,8 @@ $(INSTALLED): pyproject.toml requirements/base.txt requirements/$(PINS).txt
 	$(BIN)/pip install --quiet --no-deps -r requirements/$(PINS).txt --editable .
 	touch $@
 
-.venv/installed-dev: $(INSTALLED) requirements/dev.txt requirements/cluster.txt
-	$(BIN)/pip install --quiet --no-deps -r requirements/dev.txt -r requirements/cluster.txt
+.venv/installed-dev: $(INSTALLED) requirements/dev.txt requirements/cluster.txt requirements/serve.txt
+	$(BIN)/pip install --quiet --no-deps -r requirements/dev.txt -r requirements/cluster.txt -r requirements/serve.txt
 	touch $@
 
 .venv-peers/installed: benchmarks/peers.txt

@@ -14,6 +14,7 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Report, silent
 from rec_dist.core.storage import locate
 from rec_dist.launchers import connected, launch
+from rec_dist.launchers.connection import cluster_for
 
 if TYPE_CHECKING:
     from rec_dist.core.ranks import Ranks
@@ -46,6 +47,7 @@ def bench(
     if workload and data:
         raise UserError("--workload generates data and --data names some: choose one")
     settings = overlay(read_config(config), settings)
+    address = cluster_for(address, workers)
     with connected(address) as hardware, TemporaryDirectory() as scratch:
         recipe = recipe_for(workload, model, workers or (hardware or Hardware.here()).gpus, settings)
         folder = locate(data) if data else generated(recipe, workload, Path(scratch))

@@ -1,13 +1,19 @@
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from rec_dist.core.errors import UserError
+from rec_dist.core.s3 import S3Path
 from rec_dist.core.storage import Location, locate
 
 PathLike = str | Path  # an S3 URI is given as text
 
 
 def as_locations(files: PathLike | Sequence[PathLike]) -> list[Location]:
-    return [locate(files)] if isinstance(files, PathLike) else [locate(file) for file in files]
+    names = [files] if isinstance(files, PathLike | Mapping) or not isinstance(files, Iterable) else list(files)
+    for name in names:
+        if not isinstance(name, PathLike | S3Path):
+            raise UserError(f"expected a path or a list of paths, found {type(name).__name__}")
+    return [locate(name) for name in names]
 
 
 def as_names(names: str | Sequence[str]) -> list[str]:

@@ -8,16 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 from rec_dist.api.paths import PathLike, as_locations
 from rec_dist.core.errors import UserError
+from rec_dist.core.inputs import InMemory
+from rec_dist.core.machine import heap_released, seldom_collecting
 from rec_dist.core.progress import Report, silent
 from rec_dist.core.storage import locate
+from rec_dist.launchers.connection import cluster_for
 
 if TYPE_CHECKING:
     from rec_dist.core.schema import Schema
 
 
+@heap_released()
+@seldom_collecting()
 def prepare(
     kind: str,
-    files: PathLike | Sequence[PathLike],
+    files: PathLike | InMemory | Sequence[PathLike | InMemory],
     out: PathLike,
     *,
     workers: int | None = None,
@@ -29,6 +34,8 @@ def prepare(
 ) -> Schema:
     """Turn raw files, folders or globs into the prepared folder `out`.
 
+    A pandas or Polars frame, or an Arrow table, may stand for any table: also for `valid`, `items` or `triples`.
+
     `kind` is table, criteo, avazu, libffm or libsvm for a click log, and amazon, interactions, sequences or comirec
     for users' histories. kgat adds a knowledge graph to those. Keyword `settings` override those in the YAML file
     `config`.
@@ -39,9 +46,12 @@ def prepare(
     from rec_dist.core.settings import read_config
     from rec_dist.launchers.crews import crew_on_ray
     from rec_dist.preparation import pipeline
+    from rec_dist.preparation.frame_files import frame_files
 
     if workers is not None and workers < 1:
         raise UserError(f"--workers {workers}: expected 1 or more")
+    address, folder = cluster_for(address, workers), locate(out)
     hire = partial(crew_on_ray, workers, address, report) if address or (workers or 1) > 1 else None
-    values = read_config(config) | settings
-    return pipeline.prepare(kind, as_locations(files), locate(out), values, overwrite, hire, audit_data, report)
+    with frame_files(kind, folder if address else None, report) as frames:
+        paths, values = as_locations(frames.of(files)), read_config(config) | frames.in_settings(settings)
+        return pipeline.prepare(kind, paths, folder, values, overwrite, hire, audit_data, frames.report)

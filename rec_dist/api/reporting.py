@@ -11,6 +11,7 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.outputs import staged_file
 from rec_dist.core.progress import Report, silent
 from rec_dist.core.storage import Location, locate
+from rec_dist.launchers.connection import cluster_for
 
 if TYPE_CHECKING:
     from rec_dist.core.hardware import Hardware
@@ -41,6 +42,7 @@ def compare(
     if len(opened) < 2:
         raise UserError("compare takes two runs or more: for one, use `rec-dist evaluate`")
     refuse_unlike(_alike(opened, split, rows), split)
+    address = cluster_for(address, workers)
     with connected(address) as hardware:
         return _compared(_trials(opened, split, rows, (), workers, device, hardware, settings), report, address)
 
@@ -71,6 +73,7 @@ def report(
     if file.suffix not in (".html", ".htm") or file.is_dir():
         raise UserError(f"--out {out}: name a file that ends in .html")
     columns, rows = None if by is None else as_names(by), locate(data) if data else None
+    address = cluster_for(address, workers)
     with staged_file(file, overwrite) as staging, connected(address) as hardware:
         alike = [
             _trials(some, split, rows, columns, workers, device, hardware, settings)

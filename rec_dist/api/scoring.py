@@ -11,6 +11,7 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.outputs import staged_file
 from rec_dist.core.progress import Report, silent
 from rec_dist.core.storage import locate
+from rec_dist.launchers.connection import cluster_for
 from rec_dist.preparation.files import absolute
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ def evaluate(
 
     settings = machine_settings(settings) | {"device": device, "cutoffs": cutoffs, "diversity": diversity}
     opened, rows = Run.open(locate(run)), locate(data) if data else None
+    address = cluster_for(address, workers)
     with connected(address) as hardware:
         trial = Trial.of(opened, split, rows, as_names(by), workers, hardware=hardware, **settings)
         return launch(trial.evaluate, trial.job, report, address, shared=trial.shared)
@@ -66,8 +68,11 @@ def predict(
 
     The result counts the rows and, by column, the ids that the model does not know.
     """
+    from rec_dist.preparation.frames import is_in_memory
     from rec_dist.serving.loaded import LoadedModel, is_export
 
+    if is_in_memory(raw):
+        raise UserError("predict goes from files to a file: for rows in memory, use load(run).predict(rows)")
     folder, file = locate(run), locate(out)
     keep = list(dict.fromkeys(keep.split(",") if isinstance(keep, str) and keep else keep))
     if is_export(folder):
@@ -86,6 +91,7 @@ def predict(
 
     opened = Run.open(folder)
     check_scores_raw_rows(opened.folder, opened.schema)
+    address = cluster_for(address, workers)
     with connected(address) as hardware:
         job = scoring.scoring_job(
             opened, opened.folder, workers, device, hardware, **scoring.machine_settings(settings)

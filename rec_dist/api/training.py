@@ -12,6 +12,7 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Report, silent
 from rec_dist.core.storage import locate
 from rec_dist.launchers import connected, launch
+from rec_dist.launchers.connection import cluster_for
 
 if TYPE_CHECKING:
     from rec_dist.engine.loop import TrainResult
@@ -56,6 +57,7 @@ def train(
     for source in (one for one in models if isinstance(one, ModelSource)):
         trust(source)
     settings = overlay(read_config(config), settings)
+    address = cluster_for(address, workers)
     with connected(address) as hardware:
         if len(models) < 2:
             plan = planned_run(rows, models[0], folder, settings, workers, resume, overwrite, hardware)

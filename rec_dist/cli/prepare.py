@@ -117,10 +117,8 @@ def prepare(
 
 
 def _tune_process() -> None:
-    """Not in `api.prepare`, as a caller's process is theirs."""
+    """Not in `api.prepare`, as neither can be undone, and a caller's process is theirs."""
     share_heap()
-    # Full collections find next to nothing among the libraries' objects, and take a tenth of a small run.
-    gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)
 
 

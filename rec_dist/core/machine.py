@@ -1,12 +1,16 @@
 """What the machine offers."""
 
 import ctypes
+import gc
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8
 _USUAL_MMAP_MAX = 65_536
+_SELDOM = 1000
 MMAP_THRESHOLD = 32 << 20  # the most that glibc's mallopt accepts
 TRIM_THRESHOLD = 512 << 20
 _MEMORY_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by controller: cgroup v2, then v1
@@ -44,10 +48,28 @@ def keep_heap(of_any_size: bool = False) -> None:
         libc.mallopt(_M_MMAP_MAX, 0 if of_any_size else _USUAL_MMAP_MAX)
 
 
-def release_heap() -> None:
-    """Hand back what `keep_heap` has kept, and map large blocks afresh again: a caller's process is theirs."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, _USUAL_MMAP_MAX)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2 * MMAP_THRESHOLD)  # where glibc's own rule ends, once large blocks were freed
-        libc.malloc_trim(0)
+@contextmanager
+def heap_released() -> Iterator[None]:
+    """Afterwards, hand back what `keep_heap` has kept, and stop keeping more: a caller's process is theirs."""
+    try:
+        yield
+    finally:
+        if platform.libc_ver()[0] == "glibc":
+            libc = ctypes.CDLL(None)
+            libc.mallopt(_M_MMAP_MAX, _USUAL_MMAP_MAX)
+            libc.mallopt(_M_TRIM_THRESHOLD, 2 * MMAP_THRESHOLD)  # where glibc's own rule ends up
+            libc.malloc_trim(0)
+
+
+@contextmanager
+def seldom_collecting() -> Iterator[None]:
+    """Full collections find next to nothing among the libraries' objects, and take a tenth of a small job."""
+    young, middle, old = gc.get_threshold()
+    if old >= _SELDOM:  # as another thread may have set it, which will put it back
+        yield
+        return
+    gc.set_threshold(young, middle, _SELDOM)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, middle, old)

@@ -6,6 +6,7 @@ import re
 import secrets
 import signal
 import socket
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -29,6 +30,12 @@ class Connection:
     def carried(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         """`function`, for a worker to call with the driver's access to the object store."""
         return WithVariables(function, self.variables)
+
+
+def cluster_for(address: str | None, workers: int | None) -> str | None:
+    """In a program that is connected to Ray already, several workers run on its cluster."""
+    ray = sys.modules.get("ray")
+    return address or ("auto" if (workers or 1) > 1 and ray and ray.is_initialized() else None)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 import torch
 import torch.distributed as dist
 
+from rec_dist.core.machine import heap_released
 from rec_dist.core.progress import Report
 from rec_dist.core.ranks import Ranks
 from rec_dist.engine.job import Job
@@ -13,6 +14,7 @@ from rec_dist.launchers.environment import temporary_environment
 from rec_dist.launchers.worker import Result, Work, join_group, run_worker
 
 
+@heap_released()
 def launch(work: Work[Result], job: Job, report: Report) -> Result:
     ranks = Ranks(device=torch.device("cuda", 0) if job.device == "cuda" else torch.device("cpu"))
     if job.placement is None:

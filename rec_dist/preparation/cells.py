@@ -18,9 +18,8 @@ _LARGEST_NUMBER = float(np.finfo(np.float32).max)
 _LABELS = {"0": 0, "1": 1, "+1": 1, "-1": -1, "false": 0, "true": 1}
 _EMPTY, _MISSING_NUMBERS = pa.scalar(""), pa.array(MISSING_NUMBERS)
 _BOOLEANS = pa.array(["True", "TRUE", "False", "FALSE"])
-_RESPELLED = [
-    *zip(b" .TTFF", (b" ", b".", b"True", b"TRUE", b"False", b"FALSE"), strict=True)
-]  # a byte is found sooner
+_RESPELLED = (b" ", b".", b":", b"True", b"TRUE", b"False", b"FALSE")  # most ids have none of these
+_DAY = r"\d{4}-\d\d-\d\d"
 _FLOAT_ID = "the id {} is stored as a float, which drops digits: store integers or text, or pass --numeric"
 
 Floats = NDArray[np.float64]
@@ -95,18 +94,24 @@ def as_json(values: list[Any]) -> pa.Array:
     return pa.array([text and text.encode(errors="backslashreplace") for text in texts], pa.string())
 
 
-def as_tokens(cells: pa.Array) -> pa.Array:
-    """Ids as text, which is empty if missing. 260, 260.0 and " 260" are one id, and so are true, True and TRUE."""
+def as_tokens(cells: pa.Array, dates_as_written: bool = False) -> pa.Array:
+    """Ids as text, which is empty if missing. 260, 260.0 and " 260" are one id, and so are true, True and TRUE.
+
+    So are 2024-05-31 and 2024-05-31T00:00:00.000, between which frames and files choose by the column's type.
+    """
     if pa.types.is_floating(cells.type):
         return _float_tokens(cells)
     text = as_text(cells)
     content = bytes(text.buffers()[2] or b"")
-    if not any(mark in content and word in content for mark, word in _RESPELLED):  # most ids have none
+    if not any(word[0] in content and word in content for word in _RESPELLED):  # one byte is found much sooner
         return text
     encoded = text.dictionary_encode()
     distinct = pc.replace_substring_regex(pc.ascii_trim(encoded.dictionary, " "), r"^(-?\d+)\.0+$", r"\1")
     if (rounded := pc.match_substring_regex(distinct, r"^-?\d\.\d+[eE]\+[1-9]\d$")).true_count:  # as Excel saves it
         refuse(rounded.take(encoded.indices), text, _FLOAT_ID)
+    if b":" in content and not dates_as_written:
+        distinct = pc.replace_substring_regex(distinct, rf"^({_DAY})[ T](\d\d:\d\d:\d\d)(\.0+)?$", r"\1 \2")
+        distinct = pc.replace_substring_regex(distinct, rf"^({_DAY}) 00:00:00$", r"\1")
     return pc.if_else(pc.is_in(distinct, _BOOLEANS), pc.ascii_lower(distinct), distinct).take(encoded.indices)
 
 

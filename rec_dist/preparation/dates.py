@@ -35,7 +35,7 @@ def as_times(cells: pa.Array, date_format: str | None) -> Floats:
     """NaN where a date is missing."""
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
         return _microseconds(cells)
-    encoded = as_tokens(cells).dictionary_encode()
+    encoded = as_tokens(cells, dates_as_written=True).dictionary_encode()
     try:
         return _parse(encoded.dictionary, date_format)[encoded.indices.to_numpy()]
     except BadCellError as error:

@@ -54,9 +54,10 @@ def _spelled(value: Any) -> str | bytes | None:
         return value
     if isinstance(value, int):
         return str(value).lower()
-    if isinstance(value, float) and (value != value or value.is_integer()):
-        # An id with an exponent is refused, as it may have lost digits.
-        return None if value != value else str(int(value)) if abs(value) < _EXACT else f"{value:.17e}"
+    if isinstance(value, float | np.floating) and value != value:
+        return None
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value)) if abs(value) < _EXACT else f"{value:.17e}"  # refused as an id: it may have lost digits
     if isinstance(value, (*_LISTS, dict)):
         raise TypeError("not one value")
     with suppress(*_UNFIT):

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rec_dist.core.machine import release_heap
+from rec_dist.core.machine import heap_released
 from rec_dist.core.ranks import Ranks
 from rec_dist.core.schema import WEIGHT
 from rec_dist.data.entries import as_lists, entries_of, runs
@@ -30,6 +30,7 @@ from rec_dist.tasks.graph.samples import NODES, items_known
 class RunScorer:
     """A `Scorer`. Threads take turns, as torch spreads each call over the cores."""
 
+    @heap_released()
     def __init__(self, run: Run, device: str = "cpu") -> None:
         self.folder, self.schema, self.model = run.folder, run.schema, run.file.recipe.model
         job = scoring_job(run, run.folder, 1, device, backend="local")
@@ -37,7 +38,6 @@ class RunScorer:
         self._task, self._lock = cast(Any, self.network.task.eval()), RLock()
         if run.schema.graph:
             self._nodes = self._final_vectors()
-            release_heap()
 
     def logits(self, columns: Columns) -> Floats:
         starts = range(0, len(columns[self.schema.fields[0].name]), SCORING_BATCH_SIZE)
