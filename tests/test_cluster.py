@@ -1,5 +1,6 @@
 """Two Ray nodes that share nothing but an S3 server. See cluster.py."""
 
+import inspect
 import random
 import shutil
 import subprocess
@@ -16,8 +17,9 @@ from s3_server import BUCKET, lacks, require_own_namespace
 from samples import stored_state
 from test_sequence_models import write_interactions
 
-from rec_dist import predict, prepare, train
+from rec_dist import predict, prepare, train, trust
 from rec_dist.core.storage import files_under, locate, name_within, open_input
+from rec_dist.models import deepfm
 
 CTR, SEQUENCES = f"s3://{BUCKET}/ctr", f"s3://{BUCKET}/sequences"
 SGD = {"optimizer": "sgd", "learning_rate": 0.05, "table_optimizer": "sgd", "table_learning_rate": 0.2}
@@ -54,16 +56,21 @@ def assert_equal_to(one_process, result, run):
     torch.testing.assert_close(stored_state(run), weights, atol=1e-5, rtol=0)
 
 
-def test_deepfm_ends_as_in_one_process_though_its_driver_is_killed(cluster, one_process, out):
-    job = cluster.train(CTR, "deepfm", out, *as_settings(**DEEPFM | {"epochs": 100_000, "patience": 100_000}))
+def test_a_users_deepfm_ends_as_ours_in_one_process_though_its_driver_is_killed(cluster, one_process, out):
+    (cluster.nodes[0].root / "tmp/mine.py").write_text(inspect.getsource(deepfm))  # which the other node cannot see
+    job = cluster.train(
+        CTR, "/tmp/mine.py:DeepFM", out, *as_settings(**DEEPFM | {"epochs": 100_000, "patience": 100_000})
+    )
     job.wait_for("epoch 1.00: validation")
     assert [len(node.workers()) for node in cluster.nodes] == [1, 1]
     job.driver.kill()
     cluster.wait_until_idle(seconds=10)
     assert "on 2 cpu workers, sharded tables" in job.error
 
-    job = cluster.train(CTR, "deepfm", out, "--resume", *as_settings(**DEEPFM))
-    assert_equal_to(one_process, job.result(), out)
+    job = cluster.train(CTR, "/tmp/mine.py:DeepFM", out, "--resume", *as_settings(**DEEPFM))
+    result = job.result()
+    trust(out)
+    assert_equal_to(one_process, result, out)
     assert "resuming after step" in job.error
 
     secret = cluster.store.environment["AWS_SECRET_ACCESS_KEY"].encode()

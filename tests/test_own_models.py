@@ -11,6 +11,7 @@ from textwrap import dedent, indent
 import pyarrow.parquet as pq
 import pytest
 import torch
+from manual import ROOT, blocks
 from plain_modules import Normed
 from rank_pool import make_job
 from samples import LISTS, initial_weights, stored_state, write_data
@@ -23,7 +24,7 @@ from rec_dist.engine.settings import Recipe
 from rec_dist.models import DeepSettings, Embedded, padded
 from rec_dist.own_models.choosing import chosen, model_type
 
-EXAMPLE = Path(__file__).parents[1] / "examples/own_model.py"
+EXAMPLE = ROOT / "examples/own_model.py"
 PLAIN = Path(__file__).with_name("plain_modules.py")
 SGD = {"optimizer": "sgd", "learning_rate": 0.1, "table_optimizer": "sgd", "table_learning_rate": 1.0}
 
@@ -108,6 +109,16 @@ def test_workers_do_not_change_the_result(pool, small, tmp_path, name, protocol)
     assert all(any(part in key for key in moved) for part in ("table/", ".weight", ".mean", ".variance"))
     if protocol == "comirec":
         assert len(rec_dist.recommend(tmp_path / "three", history=["i1", "i6"], top=4)[0].items) == 4
+
+
+@pytest.mark.parametrize(("name", "protocol"), [("Pooled", "din"), ("Recency", "comirec")])
+def test_the_manuals_models_learn(tmp_path, name, protocol):
+    (tmp_path / "mine.py").write_text(dict(blocks("docs/own-models.md"))["python"])
+    write_interactions(tmp_path, 600, 100)(tmp_path / "data", protocol=protocol)
+    own = {"cutoffs": [20]} if protocol == "comirec" else {}
+    rec_dist.train(tmp_path / "data", f"{tmp_path}/mine.py:{name}", tmp_path / "run", dim=8, epochs=4, **own)
+    figures = rec_dist.evaluate(tmp_path / "run").as_dict()
+    assert figures["auc" if protocol == "din" else "recall@20"] > 0.75
 
 
 def test_padded_keeps_the_end_of_each_list():
