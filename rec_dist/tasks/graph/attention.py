@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from rec_dist.core.transfers import on_device
 from rec_dist.data.entries import runs
 from rec_dist.data.graphs import Graph
 from rec_dist.data.histories import Ints
@@ -27,7 +28,7 @@ def attention_weights(graph: Graph, transr: TransR, vectors: Tensor, heads: slic
     """For the edges of `heads`, from all nodes' `vectors`. Only the result grows with the number of edges."""
 
     def tensor(array: NDArray[np.integer]) -> Tensor:
-        return torch.from_numpy(array.astype(np.int64)).to(vectors.device)
+        return on_device(array.astype(np.int64), vectors.device)
 
     weights = [vectors.new_empty(0)]
     for first, stop in _blocks(graph, heads):
