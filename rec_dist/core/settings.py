@@ -70,15 +70,15 @@ def read_config(config: str | Path | None) -> dict[str, Any]:
     return values
 
 
-def parse_assignments(words: Iterable[str]) -> dict[str, Any]:
+def parse_assignments(words: Iterable[str], option: str = "--set") -> dict[str, Any]:
     """Read `--set` words. Values are YAML, and `a.b=c` sets one entry of the mapping `a`."""
     values: dict[str, Any] = {}
     for word in words:
         key, equals, text = word.partition("=")
         if not (equals and text):
-            raise UserError(f"--set {word}: expected KEY=VALUE")
+            raise UserError(f"{option} {word}: expected KEY=VALUE")
         name, dot, entry = key.strip().partition(".")
-        value = _parse_yaml(text, f"--set {word}")
+        value = _parse_yaml(text, f"{option} {word}")
         values = overlay(values, {name: {entry: value} if dot else value})
     return values
 

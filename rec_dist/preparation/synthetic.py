@@ -17,9 +17,11 @@ _SINGLE_EFFECTS = (0, 1, 7)
 _PAIR_EFFECTS = ((5, 13), (16, 21), (22, 24))
 
 
-def write_synthetic_criteo(path: Path, rows: int, seed: int = 0, sizes: Sequence[int] = FILTERED_SIZES) -> None:
-    """Write `rows` labelled lines. Most of the signal lies in pairs of fields, out of a linear model's reach."""
-    rng = np.random.default_rng(seed)
+def write_synthetic_criteo(
+    path: Path, rows: int, seed: int = 0, sizes: Sequence[int] = FILTERED_SIZES
+) -> NDArray[np.float32]:
+    """Write `rows` labelled lines, and return their true logits. Most of the signal lies in pairs of fields."""
+    rng, true_logits = np.random.default_rng(seed), np.empty(rows, np.float32)
     effects = {field: rng.standard_normal(sizes[field]) for field in _SINGLE_EFFECTS}
     effects |= {field: _centred_signs(rng, sizes[field]) for pair in _PAIR_EFFECTS for field in pair}
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
@@ -31,12 +33,14 @@ def write_synthetic_criteo(path: Path, rows: int, seed: int = 0, sizes: Sequence
             logits = -1.9 + 0.2 * np.log1p(numbers[0])
             logits += sum(0.3 * effects[field][ids[field]] for field in _SINGLE_EFFECTS)
             logits += sum(0.9 * effects[a][ids[a]] * effects[b][ids[b]] for a, b in _PAIR_EFFECTS)
+            true_logits[start : start + count] = logits
             columns = [pa.array((rng.logistic(size=count) < logits).astype(np.int8))]
             columns += [pa.array(column, mask=rng.random(count) < 0.25) for column in numbers]
             for field, column in enumerate(ids):
                 missing = rng.random(count) < (0 if field in effects else 0.17)
                 columns.append(_hex_tokens(column, field, missing))
             pyarrow.csv.write_csv(pa.table(columns, names=[""] * len(columns)), file, options)
+    return true_logits
 
 
 def _centred_signs(rng: np.random.Generator, size: int) -> NDArray[np.float64]:
