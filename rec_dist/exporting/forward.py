@@ -13,6 +13,7 @@ from rec_dist.exporting.probes import random_rows
 from rec_dist.exports.feeding import IDS, LENGTHS, RAW, SCALES, list_input
 from rec_dist.exports.manifest import Inputs, TableRows
 from rec_dist.exports.weights import FIRST_ORDER, STEPS, VECTORS
+from rec_dist.layers.pooling import gathered
 from rec_dist.tasks.ctr import CtrTask
 from rec_dist.tasks.retrieval import RetrievalTask
 from rec_dist.transforms.behaviours import NEGATIVE
@@ -55,7 +56,7 @@ class Logits(Forward):
         super().__init__(tables)
         self.task, batcher, pooling = task, task.batcher, task.problem.settings.pooling
         self._listed = [field for field in batcher.listed if not field.name.startswith(NEGATIVE)]
-        fields, columns = [*batcher.single, *self._listed], task.transform(random_rows(task.problem.schema, 2))
+        fields, columns = [*batcher.single, *self._listed], task.transform(random_rows(task.problem.schema, 2, 2, 2))
         self.inputs = Inputs(
             single=tuple(field.name for field in fields if not field.multi),
             raw=tuple(field.name for field in task.transform.schema.raw),
@@ -105,15 +106,9 @@ class Interests(Forward):
 def _vectors(given: Tensors, rows: Tensor) -> Tensor:
     if VECTORS not in given:
         return torch.zeros(*rows.shape, 0)
-    vectors = _gathered(given[VECTORS], rows)
-    return vectors * _gathered(given[STEPS], rows) if STEPS in given else vectors
+    vectors = gathered(given[VECTORS], rows).float()
+    return vectors * gathered(given[STEPS], rows) if STEPS in given else vectors
 
 
 def _first_order(given: Tensors, rows: Tensor) -> Tensor:
-    return _gathered(given[FIRST_ORDER], rows)
-
-
-def _gathered(table: Tensor, rows: Tensor) -> Tensor:
-    """As ONNX's Gather. Indexing would become the slower GatherND."""
-    shape = *rows.shape, *table.shape[1:]
-    return torch.onnx.ops.symbolic("Gather", (table, rows), dtype=table.dtype, shape=shape).float()
+    return gathered(given[FIRST_ORDER], rows).float()

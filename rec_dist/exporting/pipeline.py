@@ -18,7 +18,6 @@ from rec_dist.core.ranks import Ranks
 from rec_dist.core.schema import WEIGHT
 from rec_dist.core.settings import refuse_unknown
 from rec_dist.core.storage import Location, copy_file, files_under, is_inside, name_within
-from rec_dist.data.entries import as_lists
 from rec_dist.data.scorers import Scorer
 from rec_dist.data.scoring_files import SCORING_FILES, copy_for_scoring
 from rec_dist.engine.network import Network
@@ -26,7 +25,7 @@ from rec_dist.engine.runs import Run
 from rec_dist.exporting import tracing
 from rec_dist.exporting.forward import Interests, Logits
 from rec_dist.exporting.index import USERS, IndexResult, write_index
-from rec_dist.exporting.probes import PROBE_SIZES, check_agreement, random_rows
+from rec_dist.exporting.probes import check_agreement, explaining_failures, probes
 from rec_dist.exporting.rounding import Change, held_out_rows, round_network
 from rec_dist.exporting.tables import WholeTables
 from rec_dist.exporting.vectors import known_ids, user_vectors, write_vectors
@@ -38,7 +37,6 @@ from rec_dist.tasks.ctr import CtrTask
 from rec_dist.tasks.deriving import derivation_of
 from rec_dist.tasks.graph.bpr import BprTask
 from rec_dist.tasks.retrieval import RetrievalTask
-from rec_dist.transforms.behaviours import latest
 from rec_dist.transforms.leaves import Forest
 
 _OWN_FILES = (GRAPH, WEIGHTS, INDEX, VECTOR_FILES.format("*"), Forest.file_name, *SCORING_FILES)
@@ -71,8 +69,9 @@ def export(
         copy_for_scoring(run.folder, folder, run.schema, graph=False)
         _write_model(folder, network, precision, report)
         change = None if precision == "fp32" else round_network(network, precision, split, report)
-        scorer = open_export(folder)
-        _check(scorer, network)
+        with explaining_failures():
+            scorer = open_export(folder)
+            _check(scorer, network)
         del network
         index = _write_retrieval_files(folder, scorer, precision, report) if run.schema.for_retrieval else None
         return ExportResult(run.file.recipe.model, precision, sum(files_under(folder).values()), change, index)
@@ -137,17 +136,15 @@ def _dense(task: torch.nn.Module) -> dict[str, Streamed]:
 
 
 def _check(scorer: Scorer, network: Network) -> None:
-    """A trace follows one path through the code, so other sizes than its own must be tried."""
     task, schema = network.task, scorer.schema
-    for size in () if schema.graph else PROBE_SIZES:
-        columns = random_rows(schema, size)
+    for columns in () if schema.graph else probes(schema, network.job.recipe.train.max_history):
         if isinstance(task, RetrievalTask):
-            history = as_lists(*latest(columns["history"], network.job.recipe.train.max_history))
-            [(batch, _, rows)] = network.looked_up([{"history": history, WEIGHT: np.ones(size, np.float32)}])
-            check_agreement(partial(scorer.interests, history), task.interests(batch, rows).numpy())
+            history = columns["history"]
+            [(batch, _, rows)] = network.looked_up([{"history": history, WEIGHT: np.ones(len(history), np.float32)}])
+            check_agreement(scorer.interests(history), task.interests(batch, rows).numpy())
         else:
             [(batch, _, rows)] = network.looked_up([columns])
-            check_agreement(partial(scorer.logits, columns), task(batch, rows).numpy())
+            check_agreement(scorer.logits(columns), task(batch, rows).numpy())
 
 
 def _write_retrieval_files(folder: Path, scorer: Scorer, precision: Precision, report: Report) -> IndexResult:

@@ -21,6 +21,7 @@ from torch import Tensor, nn
 from rec_dist.core.errors import UserError
 from rec_dist.exporting.forward import Forward
 from rec_dist.exporting.operators import OPSET, spell_out
+from rec_dist.exporting.probes import ADVICE
 from rec_dist.exports.feeding import IDS, LENGTHS, RAW, SCALES, list_input
 from rec_dist.exports.manifest import WEIGHTS, Inputs
 from rec_dist.exports.weights import Streamed, map_tables
@@ -38,6 +39,7 @@ def trace(forward: Forward, tables: Mapping[str, Streamed]) -> ir.Model:
     free = tuple({0: torch.export.Dim.DYNAMIC} if isinstance(shape[0], str) else None for _, shape in specs.values())
     with _explaining(), torch.no_grad():
         program = torch.export.export(_ByPosition(forward, list(specs)).eval(), examples, dynamic_shapes=(free,))
+        _refuse_limits(program)
         names: dict[str, Any] = {"input_names": list(specs), "output_names": [forward.output]}
         # The exporter's own optimizer takes `x + 1e-9` for `x`.
         exported = torch.onnx.export(program, opset_version=OPSET, optimize=False, verbose=False, **names)
@@ -77,6 +79,15 @@ def save_graph(model: ir.Model, file: Path, tables: Mapping[str, Streamed]) -> N
             )
             model.graph.register_initializer(value)
     ir.save(model, file)
+
+
+def _refuse_limits(program: torch.export.ExportedProgram) -> None:
+    """torch notes the sizes for which its trace holds, but ONNX would take any."""
+    sizes = (size for node in program.graph.find_nodes(op="placeholder") for size in node.meta["val"].shape)
+    for size in sizes:
+        bounds = program.range_constraints.get(size.node.expr) if isinstance(size, torch.SymInt) else None
+        if bounds and bounds.upper.is_Integer:
+            raise ValueError(f"it takes another turn for more than {bounds.upper} rows or entries")
 
 
 def _input_specs(inputs: Inputs) -> dict[str, tuple[Any, Shape]]:
@@ -132,10 +143,7 @@ def _explaining() -> Iterator[None]:
         own = [frame for frame in frames if not Path(frame.filename).is_relative_to(Path(torch.__file__).parent)]
         place = f" at {Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""
         reason = "; ".join(line.strip() for line in str(cause).strip().splitlines()[:2] if line.strip())
-        raise UserError(
-            f"the model cannot be exported{place}: {reason}. Its forward pass must be torch operations that ONNX has, "
-            "and take the same turns whatever a batch's size and values"
-        ) from error
+        raise UserError(f"the model cannot be exported{place}: {reason.rstrip('.')}. {ADVICE}") from error
 
 
 @contextmanager

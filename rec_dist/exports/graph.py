@@ -13,7 +13,7 @@ from rec_dist.exports.feeding import Feeds
 from rec_dist.preparation.threads import map_in_threads
 
 _SLICE_ROWS = 256  # few enough for a layer's output to stay in the cache
-_ERRORS_ONLY = 3
+_FATAL_ONLY = 4  # errors come as exceptions
 
 
 class Graph:
@@ -21,7 +21,7 @@ class Graph:
 
     def __init__(self, file: Path, feed: Callable[[Columns], Feeds]) -> None:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, _ERRORS_ONLY
+        options.intra_op_num_threads, options.log_severity_level = 1, _FATAL_ONLY
         options.enable_mem_pattern = False  # it would keep a plan for every shape that it has met
         self._session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
         self._feed = feed

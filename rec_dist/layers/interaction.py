@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.compiler import is_exporting
@@ -37,7 +38,11 @@ def field_aware_dots(x: Embedded) -> Tensor:
 
 def across_fields(blocks: Tensor) -> Tensor:
     """The sum of `blocks[b, f, g] . blocks[b, g, f]` over f < g."""
-    if blocks.is_cpu and blocks.dtype == torch.float32 and not is_exporting():
+    if is_exporting():  # ONNX Runtime is slow to transpose such small blocks
+        fields, flat = blocks.shape[1], blocks.flatten(1, 2)
+        f, g = map(torch.from_numpy, np.triu_indices(fields, 1))
+        return (flat.index_select(1, f * fields + g) * flat.index_select(1, g * fields + f)).flatten(1).sum(1)
+    if blocks.is_cpu and blocks.dtype == torch.float32:
         from rec_dist.layers.cpu_field_aware import FieldAwareDots  # a GPU machine needs no numba
 
         dots: Tensor = FieldAwareDots.apply(blocks)

@@ -8,7 +8,7 @@ from torch.compiler import is_exporting
 from torch.nn.functional import pad
 
 from rec_dist.core.transfers import on_device, on_host
-from rec_dist.layers.pooling import positions_in_runs, spread
+from rec_dist.layers.pooling import gathered, positions_in_runs, spread
 
 
 class Packing:
@@ -49,7 +49,7 @@ def by_position(entries: Tensor, lengths: Tensor, weights: Tensor) -> Tensor:
     count, batch = len(entries), len(lengths)
     if is_exporting():  # one product, in which what lies past a list's end is never read again
         places = (lengths.cumsum(0) - lengths + torch.arange(len(weights))[:, None]).minimum(lengths.sum())
-        products = (pad(entries, (0, 0, 0, 1))[places] @ weights).flatten(0, 1)
+        products = (gathered(pad(entries, (0, 0, 0, 1)), places) @ weights).flatten(0, 1)
         return products[positions_in_runs(lengths, count) * batch + spread(torch.arange(batch), lengths, count)]
     packing = Packing(lengths, count)
     steps = zip(packing.pack(entries).split(packing.sizes.tolist()), weights.unbind(), strict=False)

@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -36,13 +36,17 @@ class _SumRuns(torch.autograd.Function):
 
 
 def sum_runs(entries: Tensor, lengths: Tensor) -> Tensor:
-    """`sum_lists` of one field. [ids, ...] -> [batch, ...]"""
+    """`sum_lists` of one field of histories. [ids, ...] -> [batch, ...]"""
+    if is_exporting():
+        return _padded(entries, lengths).sum(1)
     return sum_lists(entries, lengths[None])[:, 0]
 
 
 def weighted_sums(weights: Tensor, entries: Tensor, lengths: Tensor) -> Tensor:
     """Each list's sum under each head's weights. [ids, heads] and [ids, dim] -> [batch, heads, dim]"""
-    if entries.is_cpu and entries.dtype == torch.float32 and not is_exporting():
+    if is_exporting():
+        return _padded(weights, lengths).mT @ _padded(entries, lengths)
+    if entries.is_cpu and entries.dtype == torch.float32:
         from rec_dist.layers.cpu_pooling import WeightedSums  # a GPU machine needs no numba
 
         sums: Tensor = WeightedSums.apply(weights.float(), entries, lengths)
@@ -70,6 +74,20 @@ def softmax_in_runs(scores: Tensor, lengths: Tensor) -> Tensor:
 def positions_in_runs(lengths: Tensor, count: int) -> Tensor:
     """Each entry's place in its list, from 0."""
     return torch.arange(count, device=lengths.device) - spread(lengths.cumsum(0) - lengths, lengths, count)
+
+
+def _padded(entries: Tensor, lengths: Tensor) -> Tensor:
+    """[ids, ...] -> [batch, longest, ...], with zeros. ONNX Runtime sums this much faster than it scatters."""
+    longest = cast(int, lengths.max().item()) + 2  # torch asks whether a size is 0 or 1
+    torch._check(longest >= 2)
+    steps = torch.arange(longest)
+    places = torch.where(steps < lengths[:, None], (lengths.cumsum(0) - lengths)[:, None] + steps, lengths.sum())
+    return gathered(torch.cat([entries, entries.new_zeros(1, *entries.shape[1:])]), places)
+
+
+def gathered(table: Tensor, rows: Tensor) -> Tensor:
+    """`table[rows]` as ONNX's Gather, for an export. Indexing would become the slower GatherND."""
+    return torch.onnx.ops.symbolic("Gather", (table, rows), dtype=table.dtype, shape=(*rows.shape, *table.shape[1:]))
 
 
 def _owners(lengths: Tensor, count: int) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rec_dist.core.batch import Batch, Behaviour, Rows
-from rec_dist.layers.pooling import positions_in_runs, spread, sum_runs
+from rec_dist.layers.pooling import positions_in_runs, spread, sum_lists
 from rec_dist.models.behaviour import Scored
 from rec_dist.tasks.base import LossTerm
 from rec_dist.tasks.ctr import CtrTask, scaled
@@ -49,8 +49,8 @@ class BehaviourTask(CtrTask):
                 candidates.append(vectors)
                 linear = linear + weights
             else:
-                context.append(sum_runs(scaled(vectors, scale), lengths))
-                linear = linear + sum_runs(scaled(weights, scale), lengths)
+                context.append(sum_lists(scaled(vectors, scale), lengths[None])[:, 0])
+                linear = linear + sum_lists(scaled(weights, scale), lengths[None])[:, 0]
         behaviour = Behaviour(
             torch.cat(candidates, dim=1),
             torch.cat(history, dim=1),
