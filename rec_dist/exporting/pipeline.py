@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, cast, get_args
@@ -24,11 +23,11 @@ from rec_dist.engine.network import Network
 from rec_dist.engine.runs import Run
 from rec_dist.exporting import tracing
 from rec_dist.exporting.forward import Interests, Logits
-from rec_dist.exporting.index import USERS, IndexResult, write_index
+from rec_dist.exporting.index import IndexResult
 from rec_dist.exporting.probes import check_agreement, explaining_failures, probes
+from rec_dist.exporting.retrieval import write_retrieval_files
 from rec_dist.exporting.rounding import Change, held_out_rows, round_network
 from rec_dist.exporting.tables import WholeTables
-from rec_dist.exporting.vectors import known_ids, user_vectors, write_vectors
 from rec_dist.exports.manifest import GRAPH, INDEX, VECTOR_FILES, WEIGHTS, Manifest, Precision, checksum
 from rec_dist.exports.scorer import open_export
 from rec_dist.exports.weights import FIRST_ORDER, Streamed, write_weights
@@ -67,13 +66,13 @@ def export(
     network.task.eval()
     with _staged_on_disk(out) as folder:
         copy_for_scoring(run.folder, folder, run.schema, graph=False)
-        _write_model(folder, network, precision, report)
+        limits = _write_model(folder, network, precision, report)
         change = None if precision == "fp32" else round_network(network, precision, split, report)
         with explaining_failures():
             scorer = open_export(folder)
-            _check(scorer, network)
+            _check(scorer, network, limits)
         del network
-        index = _write_retrieval_files(folder, scorer, precision, report) if run.schema.for_retrieval else None
+        index = write_retrieval_files(folder, scorer, precision, report) if run.schema.for_retrieval else None
         return ExportResult(run.file.recipe.model, precision, sum(files_under(folder).values()), change, index)
 
 
@@ -100,8 +99,9 @@ def _staged_on_disk(out: Location) -> Iterator[Path]:
                 copy_file(file, staging / name_within(file, Path(scratch)))
 
 
-def _write_model(folder: Path, network: Network, precision: Precision, report: Report) -> None:
-    task, recipe, forward = network.task, network.job.recipe, None
+def _write_model(folder: Path, network: Network, precision: Precision, report: Report) -> set[int]:
+    """Returns `Trace.limits`."""
+    task, recipe, forward, limits = network.task, network.job.recipe, None, set[int]()
     report(Progress("exporting", 0, 2))
     if isinstance(task, BprTask):
         tables = WholeTables({name: own.numpy() for name, own in task.final_vectors(network.embeddings).items()}, {})
@@ -110,7 +110,7 @@ def _write_model(folder: Path, network: Network, precision: Precision, report: R
         tables = WholeTables.of(network.embeddings)
         places, stored = tables.places, tables.stored(precision)
         forward = Logits(task, places) if isinstance(task, CtrTask) else Interests(cast(RetrievalTask, task), places)
-        graph = tracing.trace(forward, stored)
+        graph, limits = tracing.trace(forward, stored)
         report(Progress("exporting", 1, 2))
         unused = {FIRST_ORDER} - tracing.used_inputs(graph)
         write_weights(folder / WEIGHTS, {name: stored[name] for name in stored if name not in unused} | _dense(task))
@@ -127,6 +127,7 @@ def _write_model(folder: Path, network: Network, precision: Precision, report: R
         crc32={name: checksum(folder / name) for name in ((WEIGHTS, GRAPH) if forward else (WEIGHTS,))},
     ).save(folder)
     report(Progress("exporting", 2, 2))
+    return limits
 
 
 def _dense(task: torch.nn.Module) -> dict[str, Streamed]:
@@ -135,9 +136,9 @@ def _dense(task: torch.nn.Module) -> dict[str, Streamed]:
     return {f"dense.{name}": Streamed(array.dtype, array.shape, [array]) for name, array in arrays.items()}
 
 
-def _check(scorer: Scorer, network: Network) -> None:
+def _check(scorer: Scorer, network: Network, limits: set[int]) -> None:
     task, schema = network.task, scorer.schema
-    for columns in () if schema.graph else probes(schema, network.job.recipe.train.max_history):
+    for columns in () if schema.graph else probes(schema, network.job.recipe.train.max_history, limits):
         if isinstance(task, RetrievalTask):
             history = columns["history"]
             [(batch, _, rows)] = network.looked_up([{"history": history, WEIGHT: np.ones(len(history), np.float32)}])
@@ -145,16 +146,3 @@ def _check(scorer: Scorer, network: Network) -> None:
         else:
             [(batch, _, rows)] = network.looked_up([columns])
             check_agreement(scorer.logits(columns), task(batch, rows).numpy())
-
-
-def _write_retrieval_files(folder: Path, scorer: Scorer, precision: Precision, report: Report) -> IndexResult:
-    assert scorer.schema.sequences
-    item, user = scorer.schema.fields[0], scorer.schema.sequences.user
-    of_items, of_users = partial(scorer.vectors, item.table), user_vectors(scorer)
-    write_vectors(folder / VECTOR_FILES.format("items"), folder, item, of_items, report)
-    write_vectors(folder / VECTOR_FILES.format("users"), folder, user, of_users, report)
-    report(Progress("indexing", 0, 1))
-    sample = np.random.default_rng(0).permutation(known_ids(user))[:USERS]
-    index = write_index(folder, of_items(known_ids(item)), of_users(sample), precision)
-    report(Progress("indexing", 1, 1))
-    return index

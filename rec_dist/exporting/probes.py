@@ -17,6 +17,7 @@ ADVICE = (
     "and take the same turns whatever a batch's size and values"
 )
 _TOLERANCE = 1e-3  # of the outputs' size: above any rounding, and below a wrong turn
+_MOST_ROWS, _LONGEST_LIST = 100_000, 3
 _FAILURES = (
     runtime.Fail,
     runtime.InvalidArgument,
@@ -26,11 +27,13 @@ _FAILURES = (
 )
 
 
-def probes(schema: Schema, max_history: int) -> Iterator[Columns]:
+def probes(schema: Schema, max_history: int, limits: set[int]) -> Iterator[Columns]:
     """A trace follows one path through the code, so sizes other than its own must be tried."""
     shortest = int(schema.for_retrieval)  # which asks for no interests without a history
     yield random_rows(schema, 1, shortest, shortest)
     yield random_rows(schema, 200, shortest, min(max_history, 30))
+    for limit in sorted(limit for limit in limits if limit < _MOST_ROWS):  # the other turn may come to the same
+        yield random_rows(schema, limit + 1, 1, 1)
 
 
 def random_rows(schema: Schema, count: int, shortest: int, longest: int) -> Columns:
@@ -38,7 +41,7 @@ def random_rows(schema: Schema, count: int, shortest: int, longest: int) -> Colu
     rng, columns = np.random.default_rng(count), {}
     history_lengths, *other_lengths = rng.integers(shortest, longest + 1, (1 + len(schema.fields), count))
     for field, own_lengths in zip(schema.fields, other_lengths, strict=True):
-        lengths = history_lengths if field.history else np.minimum(own_lengths, own_lengths % 4 + shortest)
+        lengths = history_lengths if field.history else np.minimum(own_lengths, _LONGEST_LIST)
         size = lengths.sum() if field.multi else count
         values = rng.integers(field.size, size=size, dtype=np.int32) if field.has_ids else rng.random(size, np.float32)
         columns[field.name] = as_lists(lengths, values) if field.multi else values

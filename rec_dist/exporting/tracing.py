@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
@@ -32,14 +32,18 @@ _BATCH = "batch"
 _EXAMPLE_ROWS, _EXAMPLE_ENTRIES = 5, 13  # torch would fix a size of 0 or 1
 
 
-def trace(forward: Forward, tables: Mapping[str, Streamed]) -> ir.Model:
+class Trace(NamedTuple):
+    model: ir.Model
+    limits: set[int]  # numbers of rows or entries beyond which the code would take a turn that the graph lacks
+
+
+def trace(forward: Forward, tables: Mapping[str, Streamed]) -> Trace:
     """The `tables` are inputs of the graph, until `save_graph`."""
     specs = _input_specs(forward.inputs) | {name: (table.dtype, table.shape) for name, table in tables.items()}
     examples = tuple(_example(*spec) for spec in specs.values())
     free = tuple({0: torch.export.Dim.DYNAMIC} if isinstance(shape[0], str) else None for _, shape in specs.values())
     with _explaining(), torch.no_grad():
         program = torch.export.export(_ByPosition(forward, list(specs)).eval(), examples, dynamic_shapes=(free,))
-        _refuse_limits(program)
         names: dict[str, Any] = {"input_names": list(specs), "output_names": [forward.output]}
         # The exporter's own optimizer takes `x + 1e-9` for `x`.
         exported = torch.onnx.export(program, opset_version=OPSET, optimize=False, verbose=False, **names)
@@ -58,7 +62,7 @@ def trace(forward: Forward, tables: Mapping[str, Streamed]) -> ir.Model:
     [output] = model.graph.outputs
     assert output.shape
     output.shape = ir.Shape([_BATCH, *output.shape[1:]])
-    return model
+    return Trace(model, _limits(program))
 
 
 def used_inputs(model: ir.Model) -> set[str | None]:
@@ -81,13 +85,12 @@ def save_graph(model: ir.Model, file: Path, tables: Mapping[str, Streamed]) -> N
     ir.save(model, file)
 
 
-def _refuse_limits(program: torch.export.ExportedProgram) -> None:
-    """torch notes the sizes for which its trace holds, but ONNX would take any."""
-    sizes = (size for node in program.graph.find_nodes(op="placeholder") for size in node.meta["val"].shape)
-    for size in sizes:
-        bounds = program.range_constraints.get(size.node.expr) if isinstance(size, torch.SymInt) else None
-        if bounds and bounds.upper.is_Integer:
-            raise ValueError(f"it takes another turn for more than {bounds.upper} rows or entries")
+def _limits(program: torch.export.ExportedProgram) -> set[int]:
+    inputs = (node.meta["val"] for node in program.graph.find_nodes(op="placeholder"))
+    free = {size.node.expr for tensor in inputs for size in tensor.shape if isinstance(size, torch.SymInt)}
+    return {
+        int(sizes.upper) for size, sizes in program.range_constraints.items() if size in free and sizes.upper.is_Integer
+    }
 
 
 def _input_specs(inputs: Inputs) -> dict[str, tuple[Any, Shape]]:
