@@ -219,6 +219,7 @@ def test_s3_holds_runs_and_exports(s3, shop):
     [
         ("ByValue", r"line 14: .*data-dependent"),
         ("BySize", "other scores for a batch of 1001"),
+        ("RowByRow", "a loop over them"),
         ("Noisy", "other scores"),
     ],
 )

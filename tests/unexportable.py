@@ -21,6 +21,11 @@ class BySize(Base):
         return x.linear * 2 if len(x.linear) > 1000 else x.linear
 
 
+class RowByRow(Base):
+    def forward(self, x):
+        return torch.stack([x.linear[row] for row in range(len(x.linear))])
+
+
 class Noisy(Base):
     def forward(self, x):
         return x.linear + torch.rand_like(x.linear)

@@ -3,7 +3,6 @@
 import builtins
 import io
 import logging
-import traceback
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
@@ -139,14 +138,16 @@ def _explaining() -> Iterator[None]:
     except MemoryError:
         raise
     except Exception as error:
-        cause: BaseException = error
-        while isinstance(cause, torch.onnx.OnnxExporterError) and cause.__cause__:
-            cause = cause.__cause__
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "forward"]
-        own = [frame for frame in frames if not Path(frame.filename).is_relative_to(Path(torch.__file__).parent)]
-        place = f" at {Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""
-        reason = "; ".join(line.strip() for line in str(cause).strip().splitlines()[:2] if line.strip())
-        raise UserError(f"the model cannot be exported{place}: {reason.rstrip('.')}. {ADVICE}") from error
+        raise UserError(f"the model cannot be exported: {_reason(error)}. {ADVICE}") from error
+
+
+def _reason(error: BaseException) -> str:
+    """An error in a user's own code already names its line."""
+    while isinstance(error, torch.onnx.OnnxExporterError) and error.__cause__:
+        error = error.__cause__
+    if "Constraints violated" in str(error):
+        return "it turns the number of rows or entries into a plain number, as a loop over them does"
+    return str(error).strip().partition("\n")[0].rstrip(".")
 
 
 @contextmanager

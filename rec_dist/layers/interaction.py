@@ -32,7 +32,8 @@ def field_aware_dots(x: Embedded) -> Tensor:
     vectors, _, lengths, _ = x.lists
     positions = torch.arange(fields - len(lengths), fields, device=dots.device)
     own_fields = spread(positions, lengths.sum(1), len(vectors))
-    own_blocks = vectors.unflatten(1, (fields, -1)).take_along_dim(own_fields[:, None, None], dim=1)[:, 0]
+    blocks = vectors.unflatten(1, (fields, -1))
+    own_blocks = blocks.gather(1, own_fields[:, None, None].expand(-1, 1, blocks.shape[2]))[:, 0]
     return dots + _within_lists(own_blocks, lengths).sum(1)
 
 
