@@ -139,6 +139,16 @@ def test_columns_that_are_encoded_together_get_their_own_ids(raw, tmp_path, sett
         np.testing.assert_array_equal(found[name], expected[name], strict=True)
 
 
+def test_short_frames_take_the_quick_way_to_the_same_scores(raw, run):
+    frame, model = pd.read_csv(raw, sep="\t", header=None, nrows=40).iloc[:, 1:], rec_dist.load(run)
+    frame.columns, scores = model.columns, model.predict(raw)[:20]
+    for long in (frame, frame.convert_dtypes(), pl.from_pandas(frame), pa.Table.from_pandas(frame)):
+        assert len(frames.few_records(long[:20])) == 20
+        assert model.predict(long[:20]) == pytest.approx(scores, abs=1e-6)
+    with pytest.raises(UserError, match="row 1, column C1: the id"):
+        model.predict(frame[:1].assign(C1=np.float32(2**24)))
+
+
 def test_a_criteo_frame_needs_no_header(raw, data, run, tmp_path):
     frame, model = pd.read_csv(raw, sep="\t", header=None), rec_dist.load(run)
     assert rec_dist.prepare("criteo", frame, tmp_path) == Schema.load(data)
@@ -167,11 +177,8 @@ def test_values_of_any_type_are_spelled_as_in_a_file():
     values, expected = map(list, zip(*spellings, strict=True))
     assert as_tokens(text_of(values)).to_pylist() == expected
     assert [as_tokens(column_of([value]))[0].as_py() for value in values] == expected
-    for column in (
-        pd.cut(pd.Series([1, 8, None]), [0, 5, 9]),
-        pd.Series(pd.period_range("2024-03", periods=2, freq="M")),
-    ):
-        assert as_tokens(frames.values_of(column)).to_pylist() == ["" if pd.isna(v) else str(v) for v in column]
+    ranges, months = pd.cut(pd.Series([8, None]), [0, 5, 9]), pd.Series([pd.Period("2024-03"), None])
+    assert [as_tokens(frames.values_of(c)).to_pylist() for c in (ranges, months)] == [["(5, 9]", ""], ["2024-03", ""]]
 
 
 @pytest.mark.parametrize(

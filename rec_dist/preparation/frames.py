@@ -1,9 +1,10 @@
 """Rows in memory: pandas and Polars frames, Arrow tables and dicts. Neither library is imported here."""
 
+import re
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,9 @@ from rec_dist.preparation.blocks import NameIndex, check_column_count
 from rec_dist.preparation.criteo import criteo_names
 from rec_dist.preparation.parquet import BLOCK_BYTES, ParquetBlock
 from rec_dist.preparation.python_values import column_of
+
+_FEW_ROWS = 32
+_PLAIN_TYPE = re.compile(r"(?i)u?int\d+|float64|double|bool(ean)?|(large_)?str(ing)?|object|null")
 
 Record = Mapping[Any, Any]
 
@@ -29,6 +33,23 @@ def is_in_memory(rows: Any) -> bool:
 def is_series(row: Any) -> bool:
     """One row of a pandas frame."""
     return _is(row, "pandas", "Series")
+
+
+def few_records(rows: Any) -> list[Record]:
+    """A short frame's rows, which are quicker to take than its columns, if Python holds each value as it is."""
+    if _is(rows, "pandas", "DataFrame") and len(rows) <= _FEW_ROWS:
+        names, kinds = rows.columns.tolist(), {kind.name for kind in set(rows.dtypes.array)}
+        values = partial(rows.to_numpy, object)
+    elif _is(rows, "polars", "DataFrame") and len(rows) <= _FEW_ROWS:
+        names, kinds, values = rows.columns, set(map(str, rows.dtypes)), rows.rows
+    elif isinstance(rows, pa.Table | pa.RecordBatch) and len(rows) <= _FEW_ROWS:
+        names, kinds = rows.column_names, set(map(str, set(rows.schema.types)))
+        values = partial(_arrow_rows, rows)
+    else:
+        return []
+    if len(set(names)) < len(names) or not all(map(_PLAIN_TYPE.fullmatch, kinds)):
+        return []
+    return [dict(zip(names, row, strict=True)) for row in values()]
 
 
 class Frame:
@@ -82,6 +103,12 @@ def values_of(values: Any) -> pa.Array:
     column = _as_arrow(values)
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def _arrow_rows(table: pa.Table) -> Iterable[Iterable[Any]]:
+    with suppress(UnicodeDecodeError):  # as a column, it is refused with its place
+        return zip(*table.to_pydict().values(), strict=True)
+    return ()
 
 
 def _is(value: Any, library: str, kind: str) -> bool:

@@ -21,10 +21,11 @@ from rec_dist.data.scorers import Scorer
 from rec_dist.data.scoring_files import named_fields
 from rec_dist.data.shards import Columns
 from rec_dist.data.vocabularies import load_vocabulary
+from rec_dist.exports.manifest import Manifest
 from rec_dist.preparation.blocks import Block
 from rec_dist.preparation.encoding import Vocabulary, encode_without_vocabulary
 from rec_dist.preparation.files import RawFiles
-from rec_dist.preparation.frames import Frame, is_in_memory, is_series
+from rec_dist.preparation.frames import Frame, Record, few_records, is_in_memory, is_series
 from rec_dist.preparation.raw_encoding import ROWS, RawEncoder, unseen_ids
 from rec_dist.preparation.threads import map_in_threads
 from rec_dist.serving.predictions import Prediction, Probabilities, WrittenScores, check_scores_raw_rows, probabilities
@@ -33,8 +34,7 @@ from rec_dist.serving.recommending import Recommendation, Recommender, Wishes, r
 from rec_dist.serving.score_files import check_output, score_table, score_writer
 from rec_dist.serving.vectors import Vectors
 
-EXPORT_FILE = "export.json"
-_FEW_ROWS = 4096
+_FRAME, _FEW_ROWS = "the frame", 4096
 
 
 class _Part(NamedTuple):
@@ -44,7 +44,7 @@ class _Part(NamedTuple):
 
 
 def is_export(folder: Location) -> bool:
-    return (folder / EXPORT_FILE).is_file()
+    return (folder / Manifest.file_name).is_file()
 
 
 class LoadedModel:
@@ -188,13 +188,19 @@ class LoadedModel:
         if not isinstance(rows, list | tuple):
             if not is_in_memory(rows):
                 raise UserError(f"expected a frame, a dict, a list of dicts, or files, found {type(rows).__name__}")
-            return self._scored_frame(Frame(rows, "the frame", self.schema.source))
-        if 0 < len(rows) <= _FEW_ROWS and (columns := self._encoder.records(rows)):
-            return [_Part(columns, self._probabilities(columns, lambda row: f"{ROWS}, row {row + 1}"), None)]
+            few = self._scored_together(few_records(rows), _FRAME)
+            return few or self._scored_frame(Frame(rows, _FRAME, self.schema.source))
+        if few := self._scored_together(rows, ROWS):
+            return few
         if rows and all(isinstance(name, str | os.PathLike) for name in rows):
             files = RawFiles.find([locate(os.fspath(name)) for name in rows])
             return self._scored_blocks(self._encoder.parser.blocks(files))
         return self._scored_frame(Frame(rows, ROWS))
+
+    def _scored_together(self, records: Sequence[Record], title: str) -> list[_Part]:
+        if not (0 < len(records) <= _FEW_ROWS and (columns := self._encoder.records(records))):
+            return []
+        return [_Part(columns, self._probabilities(columns, lambda row: f"{title}, row {row + 1}"), None)]
 
     def _scored_frame(self, frame: Frame) -> Iterator[_Part]:
         blocks = frame.blocks(self._encoder.parser.wanted) if frame.rows else ()
@@ -219,7 +225,7 @@ def _open(folder: Location, device: str) -> Scorer:
             raise UserError(f"setting device={device}: an export scores on the CPU")
         return open_export(folder.resolve())
     if not (folder / "run.json").is_file():
-        raise UserError(f"{folder} is not a run or an export: it has no run.json and no {EXPORT_FILE}")
+        raise UserError(f"{folder} is not a run or an export: it has no run.json and no {Manifest.file_name}")
     from rec_dist.engine.runs import Run
     from rec_dist.serving.run_scorer import RunScorer
 

@@ -10,13 +10,11 @@ import numpy as np
 import pyarrow as pa
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from rec_dist.core.machine import heap_released
 from rec_dist.core.ranks import Ranks
 from rec_dist.core.schema import WEIGHT
-from rec_dist.data.entries import as_lists, entries_of, runs
-from rec_dist.data.graphs import UNSEEN_NODE
+from rec_dist.data.entries import as_lists
 from rec_dist.data.scorers import Floats, Found
 from rec_dist.data.shards import Columns
 from rec_dist.engine.network import SCORING_BATCH_SIZE
@@ -24,7 +22,8 @@ from rec_dist.engine.runs import Run
 from rec_dist.serving.explaining import Explainer
 from rec_dist.serving.scoring import best_network, scoring_job
 from rec_dist.tasks.catalogue import Catalogue, own_items
-from rec_dist.tasks.graph.samples import NODES, items_known
+from rec_dist.tasks.graph.samples import items_known
+from rec_dist.transforms.behaviours import latest
 
 
 class RunScorer:
@@ -37,7 +36,8 @@ class RunScorer:
         self.network = best_network(run, job, Ranks(device=torch.device(job.device)))
         self._task, self._lock = cast(Any, self.network.task.eval()), RLock()
         if run.schema.graph:
-            self._nodes = self._final_vectors()
+            with self._turn():
+                self._nodes = self._task.final_vectors(self.network.embeddings)
 
     def logits(self, columns: Columns) -> Floats:
         starts = range(0, len(columns[self.schema.fields[0].name]), SCORING_BATCH_SIZE)
@@ -56,12 +56,9 @@ class RunScorer:
         return tables[table].detach()[torch.tensor(ids, device=tables[table].device)].cpu().numpy()
 
     def interests(self, histories: pa.Array) -> Floats:
-        field = self.schema.histories[0]
-        entries = entries_of(field, {field.name: histories})
-        kept = np.minimum(entries.lengths, self.network.job.recipe.train.max_history)
-        latest = as_lists(kept, entries.ids[runs(entries.lengths.cumsum() - kept, kept)])
+        ends = as_lists(*latest(histories, self.network.job.recipe.train.max_history))
         with self._turn():
-            [(batch, _, rows)] = self.network.looked_up([{field.name: latest, WEIGHT: np.ones(len(kept), np.float32)}])
+            [(batch, _, rows)] = self.network.looked_up([{"history": ends, WEIGHT: np.ones(len(ends), np.float32)}])
             return self._task.interests(batch, rows).cpu().numpy()
 
     def search(self, queries: Floats, top: int, seen: pa.Array | None, diversity: float | None) -> Found:
@@ -88,11 +85,3 @@ class RunScorer:
             return self._task.catalogue(self.network.embeddings)
         items, ranks = items_known(self._task.problem.histories, "test"), self.network.ranks
         return Catalogue(self._nodes["item"][ranks.tensor(own_items(items, ranks))], items, None, ranks)
-
-    def _final_vectors(self) -> dict[str, Tensor]:
-        graph = self._task.graph
-        nodes = np.append(graph.user_nodes, graph.item_nodes)
-        with self._turn():
-            [(batch, _, rows)] = self.network.looked_up([{NODES: nodes, WEIGHT: np.ones(1, np.float32)}])
-            vectors = self._task(batch, rows) * self.network.ranks.tensor(nodes != UNSEEN_NODE)[:, None]
-        return {"user": vectors[: len(graph.user_nodes)], "item": vectors[len(graph.user_nodes) :]}
