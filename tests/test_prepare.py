@@ -49,7 +49,7 @@ def test_worked_example_of_offsets(tmp_path, position, expected):
     settings = {"min_count": 1, "dense": "vector", "dense_transform": "none", "dense_position": position}
     schema = prepare("table", source, data, numeric="I1,I2", **settings)
     [row] = read_split(data, "train").to_pylist()
-    offsets = {field.name: offset for field, offset in zip(schema.embedded, schema.offsets, strict=True)}
+    offsets = {field.name: sum(f.size for f in schema.embedded[:n]) for n, field in enumerate(schema.embedded)}
     assert [row[name] for name in ("label", "C1", "C2", "I1", "I2")] == [1, 1, 1, 1, 2]
     assert [row["label"], row["C1"] + offsets["C1"], row["C2"] + offsets["C2"], row["I1"], row["I2"]] == expected
     assert (offsets["I1"], offsets["I2"]) == ((0, 1) if position == "first" else (6, 7))

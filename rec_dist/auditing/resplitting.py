@@ -13,7 +13,7 @@ from rec_dist.core.schema import FINGERPRINT, LABEL, MISSING_ID, SESSION, SPLITS
 from rec_dist.data.entries import as_lists, entries_of
 from rec_dist.data.shards import GROUP_ROWS, Columns, blank_row, joined, taken, write_shard
 from rec_dist.data.vocabularies import copy_vocabularies
-from rec_dist.preparation.cuts import SessionSpans, TimeCuts
+from rec_dist.preparation.cuts import TimeCuts, session_spans
 from rec_dist.preparation.keys import Keys, mixed
 from rec_dist.preparation.splits import LEFT_OUT, TEST, TRAIN, VALID, Splits, split_whole, time_cuts
 
@@ -24,7 +24,7 @@ def write_both_splits(log: StoredLog, audit: Audit, leaking: Path, clean: Path) 
     """Make two prepared folders."""
     rows, splits = _sample(log)
     _write(log, rows, splits, leaking)
-    _write(log, _without_fields(log.schema, rows, audit), _clean_splits(log.schema, rows, splits, audit), clean)
+    _write(log, _without_fields(log.schema, rows, audit), _clean_splits(rows, splits, audit), clean)
 
 
 def _units(rows: Columns) -> Keys:
@@ -43,11 +43,11 @@ def _sample(log: StoredLog) -> tuple[Columns, Splits]:
     return joined(parts), np.concatenate(splits)
 
 
-def _clean_splits(schema: Schema, rows: Columns, splits: Splits, audit: Audit) -> Splits:
+def _clean_splits(rows: Columns, splits: Splits, audit: Audit) -> Splits:
     """With the same shares as before."""
     ratios = np.bincount(splits, minlength=len(SPLITS)).tolist()
     if {"time", "session"} & set(audit.kinds):
-        splits = _by_time(schema, rows, ratios) if TIME in rows else _by_session(rows, ratios)
+        splits = _by_time(rows, ratios) if TIME in rows else _by_session(rows, ratios)
     if "duplicate" in audit.kinds:
         copies = (splits != TRAIN) & np.isin(rows[FINGERPRINT], rows[FINGERPRINT][splits == TRAIN])
         copies |= (splits == TEST) & np.isin(rows[FINGERPRINT], rows[FINGERPRINT][splits == VALID])
@@ -58,13 +58,8 @@ def _clean_splits(schema: Schema, rows: Columns, splits: Splits, audit: Audit) -
     return splits
 
 
-def _by_time(schema: Schema, rows: Columns, ratios: list[int]) -> Splits:
-    cuts = TimeCuts(time_cuts(rows[TIME], ratios), gap=0)
-    if not schema.sessions:
-        return cuts.split(rows[TIME])
-    spans = SessionSpans(schema.sessions.size)
-    spans.add(rows[SESSION], rows[TIME])
-    return cuts.split(*spans.of(rows[SESSION], rows[TIME]))
+def _by_time(rows: Columns, ratios: list[int]) -> Splits:
+    return TimeCuts(time_cuts(rows[TIME], ratios), gap=0).split(*session_spans(rows[TIME], rows.get(SESSION)))
 
 
 def _by_session(rows: Columns, ratios: list[int]) -> Splits:

@@ -17,7 +17,19 @@ from rec_dist.core.storage import Location, locate
 if TYPE_CHECKING:
     from rec_dist.core.schema import Field, Schema
 
-_NOT_SETTINGS = {"kind", "files", "out", "workers", "address", "config", "assignments", "overwrite", "as_json"}
+_NOT_SETTINGS = {
+    "kind",
+    "files",
+    "out",
+    "like",
+    "extend",
+    "workers",
+    "address",
+    "config",
+    "assignments",
+    "overwrite",
+    "as_json",
+}
 _ROLES = {"categorical", "numeric", "multi", "history", "dates", "ignore"}
 _FORMATS = (
     "Click logs: table (CSV, TSV, JSON lines, Parquet), criteo, avazu, libffm or libsvm. "
@@ -33,6 +45,8 @@ _USER = "Default: the one with a usual name, such as user_id. Click logs: what -
 _CUTS = "Where validation and test start, in place of --ratios: 2024-05-01,2024-05-08."
 _WORKERS = "Click logs: Ray workers of one CPU each. Default: this process, or with --address all free CPUs, up to 64."
 _MIN_COUNT = "Rarer values share one id (default: 2 to 10). Histories drop rarer items and users (comirec: 5)."
+_LIKE = "Keep the ids, numeric ranges, roles and settings of this prepared folder."
+_MAX_IDS = "The most values that get ids, in each field or in one. Repeatable."
 
 _behaviour = partial(Option, metavar="COL", rich_help_panel="Users' histories")
 _graph = partial(Option, metavar="FILE", rich_help_panel="Knowledge graphs")
@@ -40,6 +54,7 @@ _column = partial(Option, metavar="COL", rich_help_panel="Columns of a table (ot
 _columns = partial(_column, metavar="A,B")
 _splitting = partial(Option, rich_help_panel="Splitting")
 _encoding = partial(Option, rich_help_panel="Encoding")
+_daily = partial(Option, rich_help_panel="Tomorrow's data")
 
 
 def prepare(
@@ -70,16 +85,21 @@ def prepare(
     triples: Annotated[list[str] | None, _graph(help="A table of head, relation and tail.")] = None,
     links: Annotated[list[str] | None, _graph(help="A table of item and entity. Default: the same id.")] = None,
     split: Annotated[str | None, _splitting(help=_SPLITS)] = None,
-    ratios: Annotated[str | None, _splitting(help="Shares of train, valid and test. Default: 8,1,1.")] = None,
+    ratios: Annotated[
+        str | None, _splitting(help="Shares of train, valid and test. Default: 8,1,1; all: 1,0,0.")
+    ] = None,
     cuts: Annotated[str | None, _splitting(metavar="TIME,TIME", help=_CUTS)] = None,
     gap: Annotated[str | None, _splitting(help="Leave out this long before each cut: 30m, 12h, 2d.")] = None,
     valid: Annotated[list[str] | None, _splitting(help="Ready-made validation rows. Repeatable.")] = None,
     test: Annotated[list[str] | None, _splitting(help="Ready-made test rows. Repeatable.")] = None,
     seed: Annotated[int | None, _splitting(help="Seeds the shuffle and the split. Default: 0.")] = None,
     min_count: Annotated[int | None, _encoding(help=_MIN_COUNT)] = None,
+    max_ids: Annotated[list[str] | None, _encoding(metavar="N|FIELD=N", help=_MAX_IDS)] = None,
     hash_buckets: Annotated[int | None, _encoding(help="Hash each categorical field to this many ids.")] = None,
     dense: Annotated[str | None, _encoding(help="Numbers as bucket (default), vector, raw, or drop.")] = None,
     protocol: Annotated[str | None, _encoding(help="Histories: din or comirec. Criteo: bars or autoint.")] = None,
+    like: Annotated[str | None, _daily(metavar="DATA", help=_LIKE)] = None,
+    extend: Annotated[bool, Option("--extend", help="Append new ids.", rich_help_panel="Tomorrow's data")] = False,
     workers: Annotated[int | None, Option(help=_WORKERS)] = None,
     address: Address = None,
     config: Config = None,
@@ -99,6 +119,8 @@ def prepare(
             kind,
             files,
             out,
+            like=like,
+            extend=extend,
             workers=workers,
             address=address,
             config=config,

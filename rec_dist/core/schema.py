@@ -1,7 +1,6 @@
 """The contract between preparing and training: which fields there are, and which shards hold the rows."""
 
 from datetime import datetime, timedelta
-from itertools import accumulate
 from typing import Any, Literal
 
 from rec_dist.core.records import Record, RecordFile
@@ -47,6 +46,7 @@ class Field(Record):
     history: bool = False
     shares: str | None = None
     vocabulary_crc32: int | None = None
+    first_size: int | None = None  # if its vocabulary has been extended, the size before that ever was
     column: str | None = None
     part: Literal["hour", "weekday"] | int | None = None
     separator: str | None = None  # between the ids of a list that is written as text
@@ -180,6 +180,8 @@ class Schema(RecordFile):
     sessions: Field | None = None  # its vocabulary names the sessions of all splits
     repeat_chance: float | None = None  # that two raw rows are the same but for the label, and no copies
     prepared_with: dict[str, Any] | None = None
+    roles: dict[str, str] = {}  # noqa: RUF012  # the settings for reading raw rows that `source` does not hold
+    waiting: dict[str, Shard] = {}  # noqa: RUF012  # by table, the counts of the values that have no id yet
 
     @property
     def split_name(self) -> str:
@@ -195,6 +197,13 @@ class Schema(RecordFile):
         """Those of a click log that came ready-made."""
         shares = zip(SPLITS, (self.prepared_with or {}).get("ratios", ()), strict=False)
         return [name for name, share in shares if self.splits[name].rows and not share]
+
+    @property
+    def named_fields(self) -> dict[str, Field]:
+        """With those of users, categories, entities and relations."""
+        others = [self.sequences.user, self.sequences.category] if self.sequences else []
+        others += [self.graph.entity, self.graph.relation] if self.graph else []
+        return {field.name: field for field in (*self.fields, *others) if field}
 
     @property
     def embedded(self) -> list[Field]:
@@ -216,11 +225,6 @@ class Schema(RecordFile):
     @property
     def num_fields(self) -> int:
         return len(self.embedded)
-
-    @property
-    def offsets(self) -> list[int]:
-        """Where each embedded field starts when all share one table."""
-        return list(accumulate((field.size for field in self.embedded), initial=0))[:-1]
 
     def flat_width(self, dim: int) -> int:
         """The width of `Embedded.flat`."""

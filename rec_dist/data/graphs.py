@@ -24,7 +24,8 @@ class Graph:
     """Node n's edges are those from `starts[n]` to `starts[n + 1]`, sorted by relation and then by tail.
 
     The node of entity id n is n. Then come the training items that are no entity, and then the training users. Users
-    and items without an edge share `UNSEEN_NODE`, so that nothing held out changes the graph.
+    and items without an edge share `UNSEEN_NODE`, so that nothing held out changes the graph. Only those that had a
+    node in the data of `--like` keep one without an edge, as entities do.
 
     Of R relations in the triples, id n is relation n - 1. Relation R leads from a user to an item, and r + R + 1 is r
     reversed.
@@ -67,5 +68,11 @@ class Graph:
         for shard in stored.edges:
             edges[:, first : first + shard.rows] = [column.to_numpy() for column in read_table(folder, shard).columns]
             first += shard.rows
-        users, items = (read_table(folder, part)["node"].to_numpy() for part in (stored.user_nodes, stored.item_nodes))
-        return cls(starts, edges[0], edges[1], users, items)
+        return cls(starts, edges[0], edges[1], *load_nodes(folder, schema))
+
+
+def load_nodes(folder: Location, schema: Schema) -> tuple[Nodes, Nodes]:
+    """By user id, and by item id."""
+    assert schema.graph
+    users, items = (read_table(folder, part)["node"] for part in (schema.graph.user_nodes, schema.graph.item_nodes))
+    return users.to_numpy(), items.to_numpy()

@@ -43,8 +43,12 @@ def _read(folder: Location, field: Field) -> bytes:
 
 
 def _path(folder: Location, field: Field) -> Location:
+    return folder / _FOLDER / file_name(field)
+
+
+def file_name(field: Field) -> str:
     """A column may be named anything, so only plain names become file names as they are."""
     stem = re.sub(r"[^A-Za-z0-9_]", "_", field.table)[:64]
     if stem != field.table:
         stem += "-" + hashlib.sha256(field.table.encode()).hexdigest()[:12]
-    return folder / _FOLDER / f"{stem}.parquet"
+    return f"{stem}.parquet"

@@ -19,11 +19,13 @@ from rec_dist.core.schema import SESSION, SPLITS, Field, Schema
 from rec_dist.core.storage import Location
 from rec_dist.data.provenance import provenance_layout
 from rec_dist.data.shards import GROUP_ROWS, joined, shard_layout
+from rec_dist.preparation.admission import Admission, caps_by_table
 from rec_dist.preparation.counting import ValueCounter
 from rec_dist.preparation.crews import Crew, Hire
-from rec_dist.preparation.cuts import check_filled, why_left_out
+from rec_dist.preparation.cuts import review_cuts
 from rec_dist.preparation.days import check_order
 from rec_dist.preparation.dealing import Dealer, Output
+from rec_dist.preparation.earlier import Earlier
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.fitting import FieldFitter, fit_fields, with_vocabulary
 from rec_dist.preparation.formats import USER, Plan
@@ -41,14 +43,21 @@ BUCKET_WORDS = 1 << 25  # wide rows and long lists make for buckets of fewer row
 
 
 def prepare_clicks(
-    inputs: Sequence[RawFiles], folder: Location, plan: Plan, settings: PrepareSettings, hire: Hire, report: Report
+    inputs: Sequence[RawFiles],
+    folder: Location,
+    plan: Plan,
+    settings: PrepareSettings,
+    earlier: Earlier | None,
+    hire: Hire,
+    report: Report,
 ) -> Schema:
     paths = [path for files in inputs for path in files.paths]
     if all(field.kind == "raw" for field in plan.fields):
         raise UserError(f"{paths[0]} gives no field with a table, and the models need one: ids, lists or buckets")
     check_order(paths, plan.source)
+    caps_by_table(settings.max_ids, plan.fields)  # to refuse a wrong name before the files are read
     with hire(folder if isinstance(folder, Path) else None) as crew:
-        job = _Preparation(crew, plan, settings, folder, report)
+        job = _Preparation(crew, plan, settings, earlier, folder, report)
         job.read(inputs)
         schema = job.write(job.shuffle())
     if schema.splits["train"].clicks in (0, schema.splits["train"].rows):
@@ -57,11 +66,20 @@ def prepare_clicks(
 
 
 class _Preparation:
-    def __init__(self, crew: Crew, plan: Plan, settings: PrepareSettings, folder: Location, report: Report) -> None:
+    def __init__(
+        self,
+        crew: Crew,
+        plan: Plan,
+        settings: PrepareSettings,
+        earlier: Earlier | None,
+        folder: Location,
+        report: Report,
+    ) -> None:
         self._crew, self._plan, self._settings, self._folder, self._report = crew, plan, settings, folder, report
-        self._ranks = range(len(crew.scratch))
+        self._earlier, self._ranks = earlier, range(len(crew.scratch))
         self._ids = {name: crew.place(0, ValueCounter) for name in plan.id_columns}  # splits need one code for each
-        self._fitters = [crew.place(n, FieldFitter, plan.fields, settings.counts_held_out_rows) for n in self._ranks]
+        counts_held_out_rows = settings.counts_held_out_rows and not earlier
+        self._fitters = [crew.place(n, FieldFitter, plan.fields, counts_held_out_rows) for n in self._ranks]
         users = [pa.field(USER, pa.int32())] if plan.user else []
         layout = [*shard_layout(plan.fields, bool(plan.source.weight)), *provenance_layout(plan.source), *users]
         self._pieces = Pieces(Packing(pa.schema(layout)), settings.seed, timed_by_row=plan.source.order == "row")
@@ -92,9 +110,7 @@ class _Preparation:
             times += dealt.times
             self._report(Progress("shuffling", done, len(self._pieces)))
         if self._settings.by_time:
-            check_filled(rows, self._settings, " to ".join(map(source.time_text, (min(times), max(times)))))
-        if rows[LEFT_OUT]:
-            self._report(Message(f"left out {rows[LEFT_OUT]:,} of {sum(rows):,} rows: {why_left_out(self._settings)}"))
+            review_cuts(rows, times, self._settings, source, "rows", self._report)
         for split, count, weight in zip(SPLITS, rows, weights, strict=False):
             if count and not weight:
                 raise UserError(f"column {source.weight}: all {split} rows have the weight 0")
@@ -104,7 +120,9 @@ class _Preparation:
         crew, dealers, source = self._crew, self._dealers, self._plan.source
         sample = joined(list(crew.merged([dealer.sample() for dealer in dealers])))
         min_count = self._settings.min_count or min(max(2, 2 * len(str(training_rows)) - 4), 10)
-        fields = fit_fields(self._plan.fields, crew, self._fitters, min_count, self._folder)
+        caps = caps_by_table(self._settings.max_ids, self._plan.fields)
+        admission = Admission(min_count, caps, self._settings.max_waiting, self._earlier)
+        fields, waiting = fit_fields(self._plan.fields, crew, self._fitters, admission, self._folder, self._report)
         sessions, session_ids = None, None
         if SESSION in self._ids:
             vocabulary, session_ids = self._ids[SESSION].choose(1)
@@ -130,6 +148,8 @@ class _Preparation:
             sessions=sessions,
             repeat_chance=repeat_chance(sample, sum(self._pieces.rows)),
             prepared_with=self._settings.model_dump(mode="json") | {"min_count": min_count},
+            roles={"user": self._plan.user} if self._plan.user else {},
+            waiting=waiting,
         )
 
     def _splitter(self) -> Splitter:

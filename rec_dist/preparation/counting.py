@@ -87,7 +87,7 @@ class ValueCounter:
             if len(self._values) > 1:
                 self._values = [pa.concat_arrays([values.cast(self._values[0].type) for values in self._values])]
             whole = Counted(self._values[0], self.keys[1:], self.counts[1:])
-        return whole.take(_in_part(whole.keys, part, parts)) if parts > 1 else whole
+        return whole.take(in_part(whole.keys, part, parts)) if parts > 1 else whole
 
     def final_ids(self, vocabulary: Keys) -> Codes:
         """By code."""
@@ -102,7 +102,7 @@ class ValueCounter:
         return Vocabulary(kept.values), self.final_ids(kept.keys)
 
 
-def _in_part(keys: Keys, part: int, parts: int) -> NDArray[np.int64]:
+def in_part(keys: Keys, part: int, parts: int) -> NDArray[np.int64]:
     """By the high bits, as a `KeyIndex` goes by the low ones."""
     return np.flatnonzero(((keys >> np.uint64(32)) * np.uint64(parts)) >> np.uint64(32) == part)
 

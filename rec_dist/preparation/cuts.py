@@ -1,15 +1,16 @@
 """Splitting by time: where validation and test start, and the gap that is kept clear before each."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 from numba import njit
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from rec_dist.core.errors import UserError
+from rec_dist.core.progress import Message, Report
 from rec_dist.core.schema import SPLITS, Source
 from rec_dist.preparation.cells import BadCellError, Floats
 from rec_dist.preparation.dates import as_row_times
@@ -49,11 +50,11 @@ class TimeCuts(NamedTuple):
 class SessionSpans:
     """The first and last time of each session, by its code. Rows of code 0 have no session, and count alone."""
 
-    def __init__(self, codes: int) -> None:
+    def __init__(self, codes: int, parts: Iterable[tuple[Codes, Floats]]) -> None:
+        """From the sessions and times of all rows, in any `parts`."""
         self._first, self._last = np.full(codes, np.inf), np.full(codes, -np.inf)
-
-    def add(self, sessions: Codes, times: Floats) -> None:
-        _widen(self._first, self._last, sessions, times)
+        for sessions, times in parts:
+            _widen(self._first, self._last, sessions, times)
 
     def of(self, sessions: Codes, times: Floats) -> tuple[Floats, Floats]:
         """What `TimeCuts.split` takes, for each of these rows."""
@@ -61,8 +62,18 @@ class SessionSpans:
         return np.where(alone, times, self._first[sessions]), np.where(alone, times, self._last[sessions])
 
 
-def check_filled(rows: Sequence[int] | NDArray[np.integer], settings: SplitSettings, period: str) -> None:
-    """Refuse a split by time that leaves too few `rows` in a split. `period` is that of all rows, in words."""
+def session_spans(times: Floats, sessions: Codes | None) -> tuple[Floats, Floats]:
+    """What `TimeCuts.split` takes, for rows that are all at hand, to keep any `sessions` whole."""
+    if sessions is None:
+        return times, times
+    return SessionSpans(sessions.max(initial=0) + 1, [(sessions, times)]).of(sessions, times)
+
+
+def review_cuts(
+    rows: NDArray[np.integer], times: ArrayLike, settings: SplitSettings, source: Source, what: str, report: Report
+) -> None:
+    """Refuse a split by time that leaves too few `rows` in a split, and say how many of `what` it leaves out."""
+    period = " to ".join(map(source.time_text, (np.min(times), np.max(times))))
     if settings.split == "time-session" and not settings.gap and 2 * (lost := sum(rows[LEFT_OUT:])) > sum(rows):
         raise UserError(
             f"{lost:,} of {sum(rows):,} rows are in sessions that last past a cut, and would be left out: pass "
@@ -73,11 +84,10 @@ def check_filled(rows: Sequence[int] | NDArray[np.integer], settings: SplitSetti
             causes = ["other cuts" if settings.cuts else "other ratios", *["a shorter gap"] * bool(settings.gap)]
             causes += ["--split time, if sessions last long"] * (settings.split == "time-session")
             raise UserError(f"no {name} rows are left of those from {period}: try {' or '.join(causes)}")
-
-
-def why_left_out(settings: SplitSettings) -> str:
-    reasons = [f"they lie within {settings.gap} before a cut"] * bool(settings.gap)
-    return ", or ".join(reasons + ["their session lasts past a cut"] * (settings.split == "time-session"))
+    if rows[LEFT_OUT]:
+        reasons = [f"they lie within {settings.gap} before a cut"] * bool(settings.gap)
+        reasons += ["their session lasts past a cut"] * (settings.split == "time-session")
+        report(Message(f"left out {rows[LEFT_OUT]:,} of {sum(rows):,} {what}: {', or '.join(reasons)}"))
 
 
 def _duration(text: str, source: Source) -> float:

@@ -1,16 +1,18 @@
 """What the fields learn from the training rows: vocabularies and quantiles."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rec_dist.core.schema import Field
+from rec_dist.core.progress import Report
+from rec_dist.core.schema import Field, Shard
 from rec_dist.core.storage import Location
 from rec_dist.data.shards import Columns
 from rec_dist.data.vocabularies import save_vocabulary
+from rec_dist.preparation.admission import Admission, Sieve, Sifted
 from rec_dist.preparation.blocks import Cells
 from rec_dist.preparation.cells import list_lengths
 from rec_dist.preparation.counting import Counted, ValueCounter, added_up
@@ -23,27 +25,43 @@ from rec_dist.preparation.threads import map_in_threads
 
 QUANTILE_SAMPLE_ROWS = 1 << 18
 _QUANTILE_SAMPLE_CELLS = 1 << 26
+_LEARNT = ("size", "first_size", "vocabulary_crc32", "edges")
 
 
 def with_vocabulary(field: Field, values: pa.Array, folder: Location) -> Field:
     """Save it, and return the field as it then is."""
-    crc32 = save_vocabulary(folder, field, values)
-    return field.model_copy(update={"size": len(values) + 2, "vocabulary_crc32": crc32})
+    size, crc32 = len(values) + 2, save_vocabulary(folder, field, values)
+    extended = field.vocabulary_crc32 is not None and size != field.size
+    first_size = field.first_size or (field.size if extended else None)
+    return field.model_copy(update={"size": size, "vocabulary_crc32": crc32, "first_size": first_size})
+
+
+class Fitted(NamedTuple):
+    field: Field
+    waiting: Shard | None = None
+    turned_away: int = 0
 
 
 def fit_fields(
-    fields: Sequence[Field], crew: Crew, fitters: Sequence["FieldFitter"], min_count: int, folder: Location
-) -> list[Field]:
-    """Settle the fields from what each rank's fitter has observed, and save their vocabularies."""
+    fields: Sequence[Field],
+    crew: Crew,
+    fitters: Sequence["FieldFitter"],
+    admission: Admission,
+    folder: Location,
+    report: Report,
+) -> tuple[list[Field], dict[str, Shard]]:
+    """Settle the fields from what each rank's fitter has observed, and save their vocabularies and waiting values."""
     owners = [field for field in fields if field.transform == "quantile" or (field.has_vocabulary and not field.shares)]
     streams = [
-        fitter.fit(owners[rank :: len(fitters)], fitters, min_count, folder, crew.threads)
+        fitter.fit(owners[rank :: len(fitters)], fitters, admission, folder, crew.threads)
         for rank, fitter in enumerate(fitters)
     ]
-    fitted = {
-        f.name: {"size": f.size, "vocabulary_crc32": f.vocabulary_crc32, "edges": f.edges} for f in crew.merged(streams)
-    }
-    return [field.model_copy(update=fitted.get(field.table)) for field in fields]
+    learnt, waiting = {}, dict[str, Shard]()
+    for field, stored, turned_away in sorted(crew.merged(streams), key=lambda fitted: fitted.field.name):
+        learnt[field.name] = {name: getattr(field, name) for name in _LEARNT}
+        waiting |= {field.name: stored} if stored else {}
+        admission.report_full(field.name, turned_away, report)
+    return [field.model_copy(update=learnt.get(field.table)) for field in fields], waiting
 
 
 class FieldFitter:
@@ -95,20 +113,29 @@ class FieldFitter:
         return convert_fields(self._fields, columns, convert)
 
     def fit(
-        self, fields: Sequence[Field], fitters: Sequence["FieldFitter"], min_count: int, folder: Location, threads: int
-    ) -> Iterator[Field]:
+        self,
+        fields: Sequence[Field],
+        fitters: Sequence["FieldFitter"],
+        admission: Admission,
+        folder: Location,
+        threads: int,
+    ) -> Iterator[Fitted]:
         """These fields, for all ranks. Each adds up a part of the counts, so that none holds all the rare values."""
 
-        def fit(field: Field) -> Field:
+        def fit(field: Field) -> Fitted:
             if field.transform == "quantile":
-                return fit_quantiles(field, np.concatenate([fitter.sample(field.name) for fitter in fitters]))
+                sample = np.concatenate([fitter.sample(field.name) for fitter in fitters])
+                return Fitted(field if admission.earlier else fit_quantiles(field, sample))
+            gate, ranks = admission.gate(field.name), len(fitters)
             parts = map_in_threads(
-                lambda rank: fitters[rank].frequent(field.name, rank, fitters, min_count), range(len(fitters)), threads
+                lambda rank: fitters[rank].sifted(field.name, rank, fitters, gate.sieve.part(rank, ranks)),
+                range(0 if gate.closed else ranks),
+                threads,
             )
-            kept = added_up(list(parts)).ranked()
+            values, keys, waiting, turned_away = gate.admit(list(parts))
             for fitter in fitters:
-                fitter.adopt(field.name, kept.keys)
-            return with_vocabulary(field, kept.values, folder)
+                fitter.adopt(field.name, keys)
+            return Fitted(with_vocabulary(field, values, folder), waiting.save(folder, field), turned_away)
 
         yield from map_in_threads(fit, fields, threads)
 
@@ -118,8 +145,8 @@ class FieldFitter:
     def counted(self, table: str, part: int, parts: int) -> Counted:
         return self._counters[table].counted(part, parts)
 
-    def frequent(self, table: str, part: int, fitters: Sequence["FieldFitter"], min_count: int) -> Counted:
-        return added_up([fitter.counted(table, part, len(fitters)) for fitter in fitters]).frequent(min_count)
+    def sifted(self, table: str, part: int, fitters: Sequence["FieldFitter"], sieve: Sieve) -> Sifted:
+        return sieve.sift(added_up([fitter.counted(table, part, len(fitters)) for fitter in fitters]))
 
     def adopt(self, table: str, vocabulary: Keys) -> None:
         self._final_ids[table] = self._counters.pop(table).final_ids(vocabulary)

@@ -15,14 +15,17 @@ from rec_dist.data.provenance import PROVENANCE_FILES
 from rec_dist.data.vocabularies import VOCABULARY_FILES
 from rec_dist.preparation.click_logs import prepare_clicks
 from rec_dist.preparation.crews import Hire, own_process
+from rec_dist.preparation.earlier import Earlier
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.formats import FORMATS, Plan
+from rec_dist.preparation.inheriting import plan_like, settings_like
 from rec_dist.preparation.sequences.pipeline import SEQUENCE_FILES, SEQUENCE_FORMATS, prepare_sequences
 from rec_dist.preparation.sequences.settings import HistorySettings
 from rec_dist.preparation.splits import TRAIN
+from rec_dist.preparation.waiting import WAITING_FILES
 
 _SHARD_FILES = [f"{split}/[0-9]*.parquet" for split in SPLITS]
-_OWN_FILES = [Audit.file_name, VOCABULARY_FILES, PROVENANCE_FILES, *_SHARD_FILES, *SEQUENCE_FILES]
+_OWN_FILES = [Audit.file_name, VOCABULARY_FILES, WAITING_FILES, PROVENANCE_FILES, *_SHARD_FILES, *SEQUENCE_FILES]
 
 
 def prepare(
@@ -30,6 +33,7 @@ def prepare(
     paths: Sequence[Location],
     out: Location,
     values: Mapping[str, Any],
+    earlier: Earlier | None,
     overwrite: bool,
     hire: Hire | None,
     audit: Callable[[Location, Schema], Audit],
@@ -41,24 +45,36 @@ def prepare(
         raise UserError(
             f"--workers and --address are for click logs: {kind} is prepared in one process, on its threads"
         )
-    settings = (FORMATS[kind].settings if kind in FORMATS else SEQUENCE_FORMATS[kind]).parse(values)
+    settings_type = FORMATS[kind].settings if kind in FORMATS else SEQUENCE_FORMATS[kind]
+    settings = settings_like(earlier, kind, settings_type, values) if earlier else settings_type.parse(values)
     inputs = [RawFiles.find(names) for names in (paths, *settings.other_inputs)]
     _check_inputs(inputs, out)
     check_replaceable(out, overwrite, Schema.file_name, _OWN_FILES)
     keep_heap()
     with staged_folder(out, Schema.file_name) as folder:
         if isinstance(settings, HistorySettings):
-            schema = prepare_sequences(inputs, folder, settings, report)
+            schema = prepare_sequences(inputs, folder, settings, earlier, report)
         else:
-            plan = FORMATS[kind].plan(inputs[TRAIN], settings, report)
+            plan = plan_like(earlier, settings) if earlier else FORMATS[kind].plan(inputs[TRAIN], settings, report)
             _refuse_idle(values, plan)
-            schema = prepare_clicks(inputs, folder, plan, settings, hire or own_process, report)
+            schema = prepare_clicks(inputs, folder, plan, settings, earlier, hire or own_process, report)
         schema.save(folder)
         audited = audit(folder, schema)
         audited.save(folder)
         check_replaceable(out, overwrite, Schema.file_name, _OWN_FILES)  # again, as hours may have passed
+    if earlier and earlier.extend:
+        report(Message(_growth(earlier.schema, schema)))
     report(Message(f"audit: {audited.verdict}" + f"; see `rec-dist audit {out}`" * bool(audited.findings)))
     return schema
+
+
+def _growth(before: Schema, now: Schema) -> str:
+    sizes = {name: field.size for name, field in before.named_fields.items()}
+    fields = [
+        f for f in now.named_fields.values() if not f.shares and (now.graph or not now.sequences or f.name != "user")
+    ]
+    grown = [f"{field.name} +{count:,}" for field in fields if (count := field.size - sizes.get(field.name, 2))]
+    return f"new ids: {', '.join(grown) or 'none'}"
 
 
 def _check_inputs(inputs: Sequence[RawFiles], out: Location) -> None:
@@ -81,8 +97,11 @@ def _refuse_idle(values: Mapping[str, Any], plan: Plan) -> None:
     fields, timed = plan.fields, plan.source.time is not None
     numbers = any(field.kind != "category" for field in fields)
     dates = any(isinstance(field.part, str) for field in fields)
+    vocabularies = any(field.has_vocabulary for field in fields)
     needs = {
-        "min_count": ("has a vocabulary", any(field.has_vocabulary for field in fields)),
+        "min_count": ("has a vocabulary", vocabularies),
+        "max_ids": ("has a vocabulary", vocabularies),
+        "max_waiting": ("has a vocabulary", vocabularies),
         "hash_buckets": ("is categorical", any(field.hashed for field in fields)),
         "separator": ("is a list", any(field.multi for field in fields)),
         "date_format": ("is a date", dates or timed),

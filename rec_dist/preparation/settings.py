@@ -2,7 +2,18 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, NonNegativeFloat, PlainValidator, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PlainValidator,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from rec_dist.core.schema import LABEL, SPLITS, Transform
 from rec_dist.core.settings import CommaSeparated, Seed, Settings
@@ -25,6 +36,27 @@ _Spelled = Annotated[str, BeforeValidator(str)]  # YAML makes dates and numbers 
 _Listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else str(value).split(","))
 _ClickSplit = Literal["random", "time", "session", "user", "time-session", "folds"]
 Ratios = Annotated[tuple[NonNegativeFloat, ...], CommaSeparated]
+ALL_FIELDS = "*"
+
+
+def _by_field(caps: object) -> object:
+    """From N, which is for all fields, or words such as FIELD=N."""
+    if isinstance(caps, dict):
+        return caps
+    words = (str(word).rpartition("=") for word in (caps if isinstance(caps, list | tuple) else [caps]))
+    return {name or ALL_FIELDS: cap for name, _, cap in words}
+
+
+class CapSettings(Settings):
+    max_ids: Annotated[dict[str, PositiveInt], BeforeValidator(_by_field)] = Field(default_factory=dict)
+    max_waiting: NonNegativeInt = 1_000_000  # values of each field that have no id, but whose counts are kept
+
+
+def holds_out_nothing(values: dict[str, Any]) -> bool:
+    try:
+        return not any(TypeAdapter(Ratios).validate_python(values.get("ratios"))[1:])
+    except ValidationError:
+        return False
 
 
 def check_ratios(ratios: tuple[float, ...]) -> None:
@@ -86,7 +118,7 @@ class SplitSettings(Settings):
         return self.split in ("time", "time-session")
 
 
-class PrepareSettings(SplitSettings):
+class PrepareSettings(CapSettings, SplitSettings):
     split: _ClickSplit = "random"
     time: Text = None  # a table's column, or else `row` or `day`
     min_count: PositiveInt | None = None

@@ -52,7 +52,6 @@ def _by_time(scan: Scan, sessions: ValueCounter | None, settings: PrepareSetting
     cuts = TimeCuts.choose(np.concatenate(list(sample)), settings, source)
     if not sessions:
         return lambda columns, positions: cuts.split(columns[TIME])
-    spans = SessionSpans(len(sessions.keys))
-    for codes, times in scan(lambda pieces, piece: (pieces.column(piece, SESSION), pieces.column(piece, TIME))):
-        spans.add(codes, times)
+    parts = scan(lambda pieces, piece: (pieces.column(piece, SESSION), pieces.column(piece, TIME)))
+    spans = SessionSpans(len(sessions.keys), parts)
     return lambda columns, positions: cuts.split(*spans.of(columns[SESSION], columns[TIME]))

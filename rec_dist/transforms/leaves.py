@@ -45,6 +45,7 @@ class Forest(RecordFile):
     folder_kind = "a run of gbdt-lr"
 
     codes: dict[str, dict[int, float]]  # by field and id, what the trees see: a number, a category or a column
+    sizes: dict[str, int]  # of those fields then: an id that was appended later still counts as unseen
     model: str  # in LightGBM's text format
     model_crc32: int
 
@@ -77,7 +78,9 @@ class TreeLeaves(Transform):
         import lightgbm  # takes a second, and only this model needs it
 
         assert self._forest
-        return lightgbm.Booster(model_str=self._forest.model), _Features(self._sources, self._forest.codes)
+        return lightgbm.Booster(model_str=self._forest.model), _Features(
+            self._sources, self._forest.codes, self._forest.sizes
+        )
 
 
 def fit_forest(data: Location, schema: Schema, settings: Boosting, seed: int, report: Report) -> Forest:
@@ -92,7 +95,8 @@ def fit_forest(data: Location, schema: Schema, settings: Boosting, seed: int, re
     real = np.flatnonzero(weights)
     lists = sum(field.multi for field in schema.fields)
     codes = {field.name: _codes(field, sample, data, lists) for field in schema.fields if field.has_ids}
-    features = _Features(schema.fields, codes)
+    sizes = {field.name: field.size for field in schema.fields if field.has_ids}
+    features = _Features(schema.fields, codes, sizes)
     booster = lightgbm.train(
         _BOOSTING | {"num_leaves": settings.leaves, "learning_rate": settings.tree_learning_rate, "seed": seed % 2**31},
         lightgbm.Dataset(
@@ -107,7 +111,7 @@ def fit_forest(data: Location, schema: Schema, settings: Boosting, seed: int, re
     if not booster.feature_importance().any():
         report(Message("warning: the rows are too few for any tree to split, so the leaves tell nothing"))
     model = booster.model_to_string()
-    return Forest(codes=codes, model=model, model_crc32=zlib.crc32(model.encode()))
+    return Forest(codes=codes, sizes=sizes, model=model, model_crc32=zlib.crc32(model.encode()))
 
 
 def _codes(field: Field, sample: list[Columns], data: Location, lists: int) -> dict[int, float]:
@@ -124,13 +128,13 @@ def _codes(field: Field, sample: list[Columns], data: Location, lists: int) -> d
 class _Features:
     """Batches as one matrix for LightGBM: a column for each single-valued field, then those of the lists."""
 
-    def __init__(self, fields: Sequence[Field], codes: dict[str, dict[int, float]]) -> None:
+    def __init__(self, fields: Sequence[Field], codes: dict[str, dict[int, float]], sizes: dict[str, int]) -> None:
         self._singles = [field for field in fields if not field.multi]
         self._lists = {field: len(codes[field.name]) for field in fields if field.multi}
         self.categorical = [n for n, field in enumerate(self._singles) if field.kind == "category"]
         self._codes = {}
         for name, by_id in codes.items():  # the last entry is for all later ids
-            self._codes[name] = np.full(max(by_id, default=0) + 2, np.nan, np.float32)
+            self._codes[name] = np.full(min(max(by_id, default=0) + 2, sizes[name]), np.nan, np.float32)
             self._codes[name][list(by_id)] = list(by_id.values())
 
     def __call__(self, batches: Sequence[Columns]) -> Any:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from itertools import accumulate
 
 import numba
 import numpy as np
@@ -24,13 +25,14 @@ class HashedPairs(Transform):
         if sum(field.size for field in schema.embedded) > 2**31:
             raise UserError("poly2 can pair 2^31 ids at most: prepare with a higher --min-count")
         self._pairs = Field(name="__pairs__", kind="category", size=buckets, hashed=True, multi=True, valued=True)
-        self._sources, self._pooling = list(zip(schema.embedded, schema.offsets, strict=True)), pooling
+        self._sources, self._pooling = schema.embedded, pooling
+        self._offsets = list(accumulate((field.first_size or field.size for field in self._sources), initial=0))
         self._threads = threads
         super().__init__(schema, [*schema.fields, self._pairs])
 
     def __call__(self, columns: Columns) -> Columns:
-        parts = [(entries_of(field, columns, self._pooling), offset) for field, offset in self._sources]
-        lengths = np.array([entries.lengths for entries, _ in parts])
+        parts = [entries_of(field, columns, self._pooling) for field in self._sources]
+        lengths = np.array([entries.lengths for entries in parts])
         counts = lengths.sum(0)
         bounds = np.concatenate([[0], np.cumsum(counts * (counts - 1) // 2)])
         if bounds[-1] > MAX_BATCH_PAIRS:
@@ -39,9 +41,9 @@ class HashedPairs(Transform):
                 f"{MAX_BATCH_PAIRS:,} pairs: leave out the longest lists, or choose another model"
             )
         order = _row_by_row(lengths)
-        ids = np.concatenate([entries.ids + offset for entries, offset in parts])[order].astype(np.uint64)
-        scaled = any(entries.stored_scales is not None for entries, _ in parts)
-        scales = np.concatenate([entries.scales for entries, _ in parts])[order] if scaled else np.zeros(0, np.float32)
+        ids = np.concatenate([self._numbers(n, part.ids) for n, part in enumerate(parts)])[order].astype(np.uint64)
+        scaled = any(entries.stored_scales is not None for entries in parts)
+        scales = np.concatenate([entries.scales for entries in parts])[order] if scaled else np.zeros(0, np.float32)
         starts = np.cumsum(counts) - counts
         with _ONE_AT_A_TIME:
             use_threads(self._threads())
@@ -51,6 +53,15 @@ class HashedPairs(Transform):
             self._pairs.name: pa.ListArray.from_arrays(offsets, pairs),
             self._pairs.values_column: pa.ListArray.from_arrays(offsets, products) if len(scales) else None,
         }
+
+    def _numbers(self, place: int, ids: NDArray[np.int32]) -> NDArray[np.integer]:
+        """Distinct over all fields. They stay as they are when vocabularies are extended, and so do the pairs'."""
+        field, offset = self._sources[place], self._offsets[place]
+        if not field.first_size:
+            return ids + offset
+        unseen = field.first_size - 1
+        appended = self._offsets[-1] + (ids.astype(np.int64) - unseen) * len(self._sources) + place
+        return np.where(ids == field.size - 1, unseen + offset, np.where(ids < unseen, ids + offset, appended))
 
 
 @numba.njit(cache=True)

@@ -3,21 +3,28 @@
 import numpy as np
 
 from rec_dist.core.errors import UserError
-from rec_dist.data.graphs import UNSEEN_NODE, Graph
+from rec_dist.data.graphs import UNSEEN_NODE, Graph, load_nodes
 from rec_dist.data.histories import Histories, Ints
+from rec_dist.preparation.earlier import Earlier
 from rec_dist.preparation.graphs.knowledge import Knowledge
 from rec_dist.preparation.keys import Codes
 from rec_dist.preparation.splits import TRAIN
 
 
-def build_graph(knowledge: Knowledge, histories: Histories, item_entities: Codes) -> Graph:
-    """`item_entities` has each item id's entity id, or 0."""
+def build_graph(knowledge: Knowledge, histories: Histories, item_entities: Codes, earlier: Earlier | None) -> Graph:
+    """`item_entities` has each item id's entity id, or 0. Whoever had a node in `earlier` keeps one, edges or not."""
     training = histories.parts == TRAIN
     users, items = histories.owners[training] + 1, histories.items[training]
     item_nodes, user_nodes = item_entities.copy(), np.full(len(histories.starts) + 1, UNSEEN_NODE, np.int32)
     count = 1 + len(knowledge.entity_names.values)
-    for nodes, trained in ((item_nodes, items), (user_nodes, users)):
-        new = (np.bincount(trained, minlength=len(nodes)) > 0) & (nodes == UNSEEN_NODE)
+    if earlier:
+        old_users, old_items = (np.flatnonzero(nodes) for nodes in load_nodes(earlier.folder, earlier.schema))
+    else:
+        old_users = old_items = np.zeros(0, np.int64)
+    for nodes, trained, old in ((item_nodes, items, old_items), (user_nodes, users, old_users)):
+        needed = np.bincount(trained, minlength=len(nodes)) > 0
+        needed[old] = True
+        new = needed & (nodes == UNSEEN_NODE)
         nodes[new] = count + np.arange(np.count_nonzero(new))
         count += int(np.count_nonzero(new))
     interaction = len(knowledge.relation_names.values)

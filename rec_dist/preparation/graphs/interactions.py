@@ -8,6 +8,7 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Report
 from rec_dist.data.histories import Ints
 from rec_dist.preparation.counting import ValueCounter
+from rec_dist.preparation.earlier import Earlier, report_unknown
 from rec_dist.preparation.encoding import Vocabulary
 from rec_dist.preparation.graphs.numbering import ordered_vocabulary
 from rec_dist.preparation.graphs.settings import GraphSettings
@@ -21,7 +22,9 @@ from rec_dist.preparation.splits import LEFT_OUT, TEST, TRAIN, VALID, Splits, sp
 _DRAWS = 1 << 52
 
 
-def split_interactions(log: Log, origins: Splits, settings: GraphSettings, report: Report) -> Behaviour:
+def split_interactions(
+    log: Log, origins: Splits, settings: GraphSettings, earlier: Earlier | None, report: Report
+) -> Behaviour:
     """Of the repeats of a pair within one origin, the earliest stays."""
     rows = _distinct_rows(log, origins)
     splits, main = origins[rows], rows[origins[rows] == TRAIN]
@@ -32,8 +35,10 @@ def split_interactions(log: Log, origins: Splits, settings: GraphSettings, repor
     rows, splits = rows[splits != LEFT_OUT], splits[splits != LEFT_OUT]
     if VALID in origins:
         _check_validation(log, rows, splits)
-    user_names, users = _numbered(log.user_counter, log.users[rows], splits)
-    item_names, items = _numbered(log.item_counter, log.items[rows], splits)
+    user_names, users = _numbered(log.user_counter, log.users[rows], splits, "user", earlier)
+    item_names, items = _numbered(log.item_counter, log.items[rows], splits, "item", earlier)
+    report_unknown((users > 0) & (items > 0), "interactions", report)
+    users[items == 0] = 0
     by_item = np.argsort(items, kind="stable")  # so that the order of the rows leaves no trace
     users, items, splits, rows = users[by_item], items[by_item], splits[by_item], rows[by_item]
     histories, order = gather_histories(users, items, log.times[rows], splits, len(user_names.values))
@@ -75,9 +80,11 @@ def _split_each_user(log: Log, rows: Ints, ratios: Sequence[float], seed: int) -
     return np.where(ranks == 0, TRAIN, split_at(np.cumsum(ratios)[:2] / sum(ratios), shares)).astype(np.uint8)
 
 
-def _numbered(counter: ValueCounter, codes: Codes, splits: Splits) -> tuple[Vocabulary, Codes]:
+def _numbered(
+    counter: ValueCounter, codes: Codes, splits: Splits, name: str, earlier: Earlier | None
+) -> tuple[Vocabulary, Codes]:
     """Those in training come first, then those first seen in validation, and then those only in test."""
     first = np.full(len(counter.keys), LEFT_OUT, np.uint8)
     np.minimum.at(first, codes, splits)
-    vocabulary, ids = ordered_vocabulary(counter, first)
+    vocabulary, ids = ordered_vocabulary(counter, name, earlier, first)
     return vocabulary, ids[codes]

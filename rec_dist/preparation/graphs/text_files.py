@@ -6,6 +6,7 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Report
 from rec_dist.core.schema import SPLITS
 from rec_dist.preparation.cells import as_tokens, cast
+from rec_dist.preparation.earlier import Earlier
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.graphs.knowledge import Knowledge, read_knowledge
 from rec_dist.preparation.sequences.lines import listed_interactions
@@ -38,8 +39,10 @@ def read_lists(parts: list[RawFiles], report: Report) -> Log:
     return log
 
 
-def read_triples(files: RawFiles, report: Report) -> Knowledge:
-    return read_knowledge(files, files.blocks(read_word_lines), lambda block: block.columns(3, _as_ids), report)
+def read_triples(files: RawFiles, earlier: Earlier | None, report: Report) -> Knowledge:
+    return read_knowledge(
+        files, files.blocks(read_word_lines), lambda block: block.columns(3, _as_ids), earlier, report
+    )
 
 
 def _as_ids(words: pa.Array) -> pa.Array:

@@ -8,8 +8,10 @@ import pyarrow as pa
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Report
+from rec_dist.data.histories import load_categories
 from rec_dist.preparation.blocks import AnyBlock, parse_blocks
 from rec_dist.preparation.counting import ValueCounter
+from rec_dist.preparation.earlier import Earlier
 from rec_dist.preparation.encoding import Vocabulary
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.keys import Codes, keys_of
@@ -18,6 +20,20 @@ from rec_dist.preparation.keys import Codes, keys_of
 class Categories(NamedTuple):
     names: pa.Array  # of the ids from 1
     of_items: Codes  # by item id, the missing and unseen ones included; 0 where an item has none
+
+    def after(self, earlier: Earlier) -> "Categories":
+        """With the earlier data's ids, and its category for each item that has none here."""
+        if not earlier.field("category"):
+            if len(self.names):
+                raise UserError(f"categories cannot be added with --like: {earlier.folder} has none")
+            return self
+        vocabulary = earlier.vocabulary("category", self.names)
+        of_items = np.append(np.int32(0), vocabulary.ids(keys_of(self.names)))[self.of_items]
+        before = load_categories(earlier.folder, earlier.schema)[:-1]
+        lacking = np.flatnonzero(self.of_items[: len(before)] == 0)
+        unseen = before[lacking] == len(earlier.values("category")) + 1
+        of_items[lacking] = np.where(unseen, vocabulary.size - 1, before[lacking])
+        return Categories(vocabulary.values, of_items)
 
 
 def no_categories(items: int) -> Categories:

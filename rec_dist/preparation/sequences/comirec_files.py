@@ -17,6 +17,7 @@ from rec_dist.preparation.blocks import Block, Cells
 from rec_dist.preparation.cells import as_present_tokens, as_tokens, cast, refuse
 from rec_dist.preparation.dates import NUMERIC_TIME, as_row_times
 from rec_dist.preparation.delimited import read_delimited
+from rec_dist.preparation.earlier import Earlier, report_unknown
 from rec_dist.preparation.encoding import Vocabulary
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.keys import Codes, KeyIndex
@@ -54,11 +55,11 @@ def _write_numbers(path: Location, columns: Sequence[NDArray[np.integer]]) -> No
         pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
 
 
-def read_text_files(files: RawFiles, report: Report) -> tuple[Behaviour, Categories]:
+def read_text_files(files: RawFiles, earlier: Earlier | None, report: Report) -> tuple[Behaviour, Categories]:
     """With their item ids and splits. The maps, if they are there, give the raw ids."""
     paths = _find_parts(files)
     user_ids, item_ids, category_ids = (_Ids(kind, paths.get(f"{kind}_map")) for kind in _FIRST_IDS)
-    behaviour = _read_splits([paths[split] for split in SPLITS], user_ids, item_ids)
+    behaviour = _read_splits([paths[split] for split in SPLITS], user_ids, item_ids, earlier, report)
     if "item_cate" not in paths or not paths["item_cate"].stat().st_size:
         return behaviour, no_categories(len(behaviour.items.values))
 
@@ -72,7 +73,9 @@ def read_text_files(files: RawFiles, report: Report) -> tuple[Behaviour, Categor
     return behaviour, match_categories(catalogue, blocks, parse, behaviour.items, report)
 
 
-def _read_splits(paths: Sequence[Location], user_ids: "_Ids", item_ids: "_Ids") -> Behaviour:
+def _read_splits(
+    paths: Sequence[Location], user_ids: "_Ids", item_ids: "_Ids", earlier: Earlier | None, report: Report
+) -> Behaviour:
     split_of, parts = np.full(user_ids.stop, -1, np.int8), []
 
     def claimed(cells: pa.Array, split: int) -> Codes:
@@ -91,9 +94,13 @@ def _read_splits(paths: Sequence[Location], user_ids: "_Ids", item_ids: "_Ids") 
     users, items, times = map(np.concatenate, zip(*parts, strict=True))
     present = split_of[: users.max() + 1] >= 0
     places = np.cumsum(present, dtype=np.int32)
-    histories, _ = gather_histories(places[users], items, times, split_of[users].astype(np.uint8), int(places[-1]))
-    catalogue = np.arange(1, item_ids.stop if item_ids.mapped else items.max() + 1)
-    return Behaviour(histories, user_ids.raw(np.flatnonzero(present)), Vocabulary(item_ids.raw(catalogue)))
+    names = item_ids.raw(np.arange(1, item_ids.stop if item_ids.mapped else items.max() + 1))
+    catalogue = earlier.vocabulary("item", names) if earlier else Vocabulary(names)
+    items = catalogue.known_ids(names)[items - 1]
+    report_unknown(items > 0, "interactions", report)
+    owners, splits = places[users] * (items > 0), split_of[users].astype(np.uint8)
+    histories, _ = gather_histories(owners, items, times, splits, int(places[-1]))
+    return Behaviour(histories, user_ids.raw(np.flatnonzero(present)), catalogue)
 
 
 def _find_parts(files: RawFiles) -> dict[str, Location]:

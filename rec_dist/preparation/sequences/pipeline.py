@@ -9,6 +9,7 @@ from rec_dist.core.storage import Location
 from rec_dist.data.events import EVENTS_FILE
 from rec_dist.data.graphs import GRAPH_FILES
 from rec_dist.data.histories import HISTORY_FILES, ITEMS_FILE
+from rec_dist.preparation.earlier import Earlier
 from rec_dist.preparation.encoding import Vocabulary
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.graphs.pipeline import prepare_graph
@@ -53,22 +54,28 @@ _READERS: dict[type[HistorySettings], _Readers] = {
 
 
 def prepare_sequences(
-    inputs: Sequence[RawFiles], folder: Location, settings: HistorySettings, report: Report
+    inputs: Sequence[RawFiles], folder: Location, settings: HistorySettings, earlier: Earlier | None, report: Report
 ) -> Schema:
     if isinstance(settings, GraphSettings):
-        return prepare_graph(inputs, folder, settings, report)
-    if not isinstance(settings, SequenceSettings):
-        return store_behaviour(folder, *read_text_files(inputs[0], report), settings)
-    readers, (*parts, catalogue) = _READERS[type(settings)], inputs
-    behaviour = _read_behaviour(readers, parts, settings, report)
-    categories = no_categories(len(behaviour.items.values))
-    if catalogue.named:
-        categories = readers.categories(catalogue, settings, behaviour.items, report)
-    if settings.text_files:
+        return prepare_graph(inputs, folder, settings, earlier, report)
+    if isinstance(settings, SequenceSettings):
+        behaviour, categories = _read(inputs, settings, earlier, report)
+    else:
+        behaviour, categories = read_text_files(inputs[0], earlier, report)
+    if earlier:
+        categories = categories.after(earlier)
+    if isinstance(settings, SequenceSettings) and settings.text_files:
         write_text_files(folder, settings.text_files, behaviour, categories)
-    return store_behaviour(folder, behaviour, categories, settings)
+    return store_behaviour(folder, behaviour, categories, settings, earlier)
 
 
-def _read_behaviour(readers: _Readers, parts: list[RawFiles], settings: SequenceSettings, report: Report) -> Behaviour:
+def _read(
+    inputs: Sequence[RawFiles], settings: SequenceSettings, earlier: Earlier | None, report: Report
+) -> tuple[Behaviour, Categories]:
+    readers, (*parts, catalogue) = _READERS[type(settings)], inputs
     log = readers.log(joined(parts), settings, report)
-    return apply_protocol(log, log.origins(parts), settings, report)
+    behaviour = apply_protocol(log, log.origins(parts), settings, earlier, report)
+    del log  # before the catalogue takes its memory
+    if catalogue.named:
+        return behaviour, readers.categories(catalogue, settings, behaviour.items, report)
+    return behaviour, no_categories(len(behaviour.items.values))

@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Report
-from rec_dist.core.schema import SPLITS
+from rec_dist.core.schema import SPLITS, Field
 from rec_dist.data.histories import Histories, Ints
+from rec_dist.preparation.admission import Admission, caps_by_table
 from rec_dist.preparation.cells import Floats
 from rec_dist.preparation.counting import ValueCounter
+from rec_dist.preparation.earlier import Earlier
 from rec_dist.preparation.encoding import Vocabulary
 from rec_dist.preparation.keys import Codes
 from rec_dist.preparation.sequences.log import Log
@@ -20,6 +22,7 @@ from rec_dist.preparation.sequences.settings import SequenceSettings
 from rec_dist.preparation.sequences.splitting import split_rows
 from rec_dist.preparation.sequences.timeline import Timeline
 from rec_dist.preparation.splits import LEFT_OUT, TEST, TRAIN, VALID, Splits, shuffled_positions, split_at
+from rec_dist.preparation.waiting import Waiting
 
 _HELD_OUT_ITEMS = {"last": (2, 1), "no-valid": (1, 1)}
 
@@ -30,9 +33,12 @@ class Behaviour(NamedTuple):
     items: Vocabulary
     timeline: Timeline = Timeline()
     left_out: int = 0  # held-out interactions that filtering dropped
+    waiting: Waiting = Waiting()  # items
 
 
-def apply_protocol(log: Log, origins: Splits, settings: SequenceSettings, report: Report) -> Behaviour:
+def apply_protocol(
+    log: Log, origins: Splits, settings: SequenceSettings, earlier: Earlier | None, report: Report
+) -> Behaviour:
     """Keep the items with `min_count` interactions, then the users with as many on those.
 
     The published splits come after that. The others come first, and only training's interactions count.
@@ -41,17 +47,20 @@ def apply_protocol(log: Log, origins: Splits, settings: SequenceSettings, report
     if not settings.is_published:
         main = slice(np.count_nonzero(origins == TRAIN))
         splits[main] = split_rows(log, main, settings, report)
-    items, item_ids = _frequent(log.item_counter, log.items, splits == TRAIN, least)
+    items, item_ids, waiting = _admitted_items(log, splits == TRAIN, settings, earlier, report)
     users, user_ids = _frequent(log.user_counter, log.users, (splits == TRAIN) & (item_ids > 0), least)
     user_ids[item_ids == 0] = 0
     if not len(names := users.values):
         counted = "interactions" if settings.is_published else "training interactions"
+        if earlier and not earlier.extend:
+            raise UserError(f"no user has {least} {counted} with items that {earlier.folder} knows: add --extend")
         raise UserError(f"no user has {least} {counted} with items that have {least}: lower --min-count")
     dropped = np.bincount(splits[user_ids == 0], minlength=LEFT_OUT)[:LEFT_OUT]
     left_out = int(dropped[VALID:].sum())
     if dropped.any():
         held_out = "" if settings.is_published else f" in training; {left_out:,} of them are held out"
-        reason = f"their item or user has fewer than {least}{held_out}"
+        limited = settings.max_ids or (earlier and not earlier.extend)
+        reason = f"their item {'has no id, or their' if limited else 'or'} user has fewer than {least}{held_out}"
         report(Message(f"left out {dropped.sum():,} of {len(user_ids):,} interactions: {reason}"))
     for split in (VALID, TEST):
         if dropped[split] and dropped[split] == np.count_nonzero(splits == split):
@@ -61,12 +70,15 @@ def apply_protocol(log: Log, origins: Splits, settings: SequenceSettings, report
         places = shuffled_positions(0, len(names), len(names), settings.seed)
         names, user_ids = names.take(np.argsort(places)), np.append(0, places + 1).astype(np.int32)[user_ids]
         cuts = np.floor(np.round(np.cumsum(settings.ratios)[:2] * len(names) / sum(settings.ratios), 6))
-        splits = split_at(cuts, np.arange(-1, len(names)))[user_ids]
+        by_user = split_at(cuts, np.arange(-1, len(names)))
+        if earlier:
+            _keep_splits(by_user[1:], names, earlier, settings.ratios)
+        splits = by_user[user_ids]
     histories, rows = gather_histories(user_ids, item_ids, log.times, splits, len(names))
     if settings.split in _HELD_OUT_ITEMS:
         ends = (np.maximum(histories.lengths - count, 0).astype(np.int32) for count in _HELD_OUT_ITEMS[settings.split])
         histories = Histories(histories.items, histories.starts, *ends)
-    return Behaviour(histories, names, items, Timeline.of(log, rows), left_out)
+    return Behaviour(histories, names, items, Timeline.of(log, rows), left_out, waiting)
 
 
 def gather_histories(users: Codes, items: Codes, times: Floats, splits: Splits, count: int) -> tuple[Histories, Ints]:
@@ -77,6 +89,28 @@ def gather_histories(users: Codes, items: Codes, times: Floats, splits: Splits, 
     rows, starts = _by_part_and_time(users, times, splits, count)
     ends = ((starts[split :: TEST + 1] - starts[: -1 : TEST + 1]).astype(np.int32) for split in (VALID, TEST))
     return Histories(items[rows], starts[:: TEST + 1].copy(), *ends), rows
+
+
+def _admitted_items(
+    log: Log, counted: NDArray[np.bool_], settings: SequenceSettings, earlier: Earlier | None, report: Report
+) -> tuple[Vocabulary, Codes, Waiting]:
+    """The items, each row's id or 0, and the items that have none yet."""
+    caps = caps_by_table(settings.max_ids, [Field(name="item", kind="category")])
+    admission, counter = Admission(settings.min_count, caps, settings.max_waiting, earlier), log.item_counter
+    counter.count(log.items[counted])
+    gate, unseen_before = admission.gate("item"), None
+    if earlier and log.clock and (period := earlier.schema.splits["train"].period):  # histories reach back in time
+        unseen_before = np.bincount(log.items[counted & (log.times > period[1])], minlength=len(counter.keys))[1:]
+    values, keys, waiting, turned_away = gate.admit([gate.sieve.sift(counter.counted(), unseen_before)])
+    admission.report_full("item", turned_away, report)
+    return Vocabulary(values), (counter.final_ids(keys) % (len(keys) + 1))[log.items], waiting
+
+
+def _keep_splits(splits: Splits, users: pa.Array, earlier: Earlier, ratios: tuple[float, ...]) -> None:
+    """Or a run that goes on from the earlier data's would be tested on users that it has trained on."""
+    before, ids = Histories.load(earlier.folder, earlier.schema), Vocabulary(earlier.values("user")).known_ids(users)
+    kept = np.select([before.valid_from > 0, before.test_from > 0], [TRAIN, VALID], TEST)[ids[ids > 0] - 1]
+    splits[ids > 0] = np.where(np.take(ratios, kept) > 0, kept, TRAIN)
 
 
 def _frequent(counter: ValueCounter, codes: Codes, counted: NDArray[np.bool_], least: int) -> tuple[Vocabulary, Codes]:

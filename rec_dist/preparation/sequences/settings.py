@@ -6,9 +6,17 @@ from pydantic import Field, PositiveInt, model_validator
 
 from rec_dist.core.settings import Settings
 from rec_dist.core.storage import Location
-from rec_dist.preparation.settings import Paths, SplitSettings, Text, split_that_respects
+from rec_dist.preparation.settings import (
+    CapSettings,
+    Paths,
+    SplitSettings,
+    Text,
+    holds_out_nothing,
+    split_that_respects,
+)
 
 _DEFAULTS = {"din": {"split": "last", "min_count": 1}, "comirec": {"split": "user", "min_count": 5}}
+_ROLES = ("user", "item", "time", "session", "category", "date_format", "decimal")
 
 
 class HistorySettings(Settings):
@@ -23,6 +31,11 @@ class HistorySettings(Settings):
     def rules(self) -> dict[str, Any]:
         """What the schema records of the protocol."""
         return {"protocol": self.protocol, "split": "user", "seed": 0}
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """How the columns were named and are spelled, for later data to inherit."""
+        return {name: value for name in _ROLES if (value := getattr(self, name, None))}
 
 
 class ComirecSettings(HistorySettings):
@@ -81,7 +94,7 @@ class ColumnSettings(LogSettings):
         return {"user": self.user, "item": self.item, "time": self.time} | sessions
 
 
-class SequenceSettings(LogSettings):
+class SequenceSettings(CapSettings, LogSettings):
     protocol: Literal["din", "comirec"]
     split: Literal["last", "no-valid", "user", "random", "time", "session", "time-session"]
     min_count: PositiveInt
@@ -96,6 +109,8 @@ class SequenceSettings(LogSettings):
         if str(values["protocol"]) not in _DEFAULTS:
             raise ValueError(f"setting protocol={values['protocol']}: expected {' or '.join(_DEFAULTS)}")
         implied = _DEFAULTS[values["protocol"]] | super()._implied_by(values)
+        if holds_out_nothing(values):  # which the protocol's own split may be unable to
+            implied["split"] = "user"
         if split_that_respects(values) or values.get("valid") or values.get("test"):
             # A history always has an order in time, so sessions alone would not do.
             implied |= split_that_respects(values | {"time": True})

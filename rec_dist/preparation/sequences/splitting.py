@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from rec_dist.core.progress import Message, Report
+from rec_dist.core.progress import Report
 from rec_dist.data.histories import Ints
-from rec_dist.preparation.cuts import SessionSpans, TimeCuts, check_filled, why_left_out
+from rec_dist.preparation.cuts import TimeCuts, review_cuts, session_spans
 from rec_dist.preparation.keys import mixed
 from rec_dist.preparation.sequences.log import Log
 from rec_dist.preparation.sequences.settings import LogSettings
@@ -23,17 +23,10 @@ def split_rows(log: Log, rows: Ints | slice, settings: LogSettings, report: Repo
 
 def _by_time(log: Log, rows: Ints | slice, settings: LogSettings, report: Report) -> Splits:
     assert log.clock
-    times = first = last = log.times[rows]
-    if settings.split == "time-session":
-        assert log.sessions is not None
-        spans = SessionSpans(len(log.session_counter.keys))
-        spans.add(log.sessions[rows], times)
-        first, last = spans.of(log.sessions[rows], times)
+    times, whole = log.times[rows], log.sessions if settings.split == "time-session" else None
+    first, last = session_spans(times, None if whole is None else whole[rows])
     splits = TimeCuts.choose(first, settings, log.clock, settings.untimed_split).split(first, last)
-    counts = np.bincount(splits, minlength=LEFT_OUT + 1)
-    check_filled(counts, settings, " to ".join(map(log.clock.time_text, (times.min(), times.max()))))
-    if counts[LEFT_OUT]:
-        report(Message(f"left out {counts[LEFT_OUT]:,} of {len(splits):,} interactions: {why_left_out(settings)}"))
+    review_cuts(np.bincount(splits, minlength=LEFT_OUT + 1), times, settings, log.clock, "interactions", report)
     return splits
 
 

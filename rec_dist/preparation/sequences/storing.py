@@ -11,6 +11,7 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.schema import SPLITS, Field, Schema, Sequences, Source, Split
 from rec_dist.core.storage import Location
 from rec_dist.data.histories import Ints, save_categories
+from rec_dist.preparation.earlier import Earlier
 from rec_dist.preparation.fitting import with_vocabulary
 from rec_dist.preparation.keys import Codes, Keys, keys_of, mix
 from rec_dist.preparation.sequences.categories import Categories
@@ -19,12 +20,13 @@ from rec_dist.preparation.sequences.settings import HistorySettings
 from rec_dist.preparation.splits import Splits
 
 
-def store_field(folder: Location, name: str, values: pa.Array) -> Field:
-    return with_vocabulary(Field(name=name, kind="category"), values, folder)
+def store_field(folder: Location, name: str, values: pa.Array, earlier: Earlier | None = None) -> Field:
+    """With `earlier`, the values start with those that the field has there."""
+    return with_vocabulary((earlier and earlier.field(name)) or Field(name=name, kind="category"), values, folder)
 
 
 def store_behaviour(
-    folder: Location, behaviour: Behaviour, categories: Categories, settings: HistorySettings
+    folder: Location, behaviour: Behaviour, categories: Categories, settings: HistorySettings, earlier: Earlier | None
 ) -> Schema:
     histories, items, separator = behaviour.histories, behaviour.items.values, settings.separator
     splits, timeline = _splits(behaviour, settings), behaviour.timeline
@@ -35,7 +37,8 @@ def store_behaviour(
         _check_negatives(behaviour)
     if settings.protocol != "kgat" and len(unclear := items.filter(pc.match_substring(items, separator))):
         raise UserError(f"item {unclear[0]} holds {separator!r}, which parts a history to score: set --separator")
-    item = store_field(folder, "item", items)
+    item = store_field(folder, "item", items, earlier)
+    waiting = behaviour.waiting.save(folder, item)
     as_history = {"name": "history", "multi": True, "history": True, "shares": "item", "separator": separator}
     return Schema(
         fields=(item, item.model_copy(update=as_history)),
@@ -43,7 +46,7 @@ def store_behaviour(
         source=Source(format="table", numeric_time=timeline.numeric_time),
         sequences=Sequences(
             user=store_field(folder, "user", behaviour.users),
-            category=store_field(folder, "category", categories.names) if len(categories.names) else None,
+            category=store_field(folder, "category", categories.names, earlier) if len(categories.names) else None,
             session=None if timeline.session_names is None else store_field(folder, "session", timeline.session_names),
             shards=histories.save(folder),
             items=save_categories(folder, categories.of_items),
@@ -52,6 +55,8 @@ def store_behaviour(
             **settings.rules,
         ),
         prepared_with=settings.model_dump(mode="json"),
+        roles=settings.roles,
+        waiting={item.name: waiting} if waiting else {},
     )
 
 

@@ -102,7 +102,7 @@ class Neighbourhoods:
 
     @cached_property
     def _totals(self) -> Floats:
-        return np.add.reduceat(self.weights, self.graph.starts[:-1])
+        return np.add.reduceat(np.pad(self.weights, (0, 1)), self.graph.starts[:-1])  # the last may have no edge
 
     @cached_property
     def _places(self) -> Nodes:

@@ -44,6 +44,7 @@ class GraphSamples:
         if self.edge_batch_size:
             self.phase_steps.append(-(-len(self.graph.tails) // self.edge_batch_size))
         self.steps_per_epoch = sum(self.phase_steps)
+        self._heads = np.flatnonzero(self.graph.degrees).astype(np.int32)
 
     def batches(self, start: int, stop: int) -> Iterator[Columns]:
         for step in range(start, stop):
@@ -65,7 +66,7 @@ class GraphSamples:
 
     def _edges(self, rng: np.random.Generator) -> Columns:
         graph, size = self.graph, self.edge_batch_size
-        heads = rng.integers(1, graph.nodes, size, np.int32)
+        heads = self._heads[rng.integers(len(self._heads), size=size, dtype=np.int32)]
         slots, weights = own_slots(size, self.ranks)
         edges, draws = (graph.starts[heads] + rng.integers(graph.degrees[heads]))[slots], rng.integers(2**62, size=size)
         others = _draw_no_tail(graph.starts, graph.relations, graph.tails, heads[slots], edges, draws[slots])
