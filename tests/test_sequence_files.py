@@ -135,8 +135,9 @@ def test_lines_keep_their_order_however_they_are_spaced(tmp_path):
 
 
 def without_times(data):
-    """ComiRec's files have only positions."""
-    return {path: stored for path, stored in content(data).items() if path.name != "events.parquet"}
+    """ComiRec's files have only positions, and nothing of the items that were left out."""
+    lost = ("histories/events.parquet", "counts/item.parquet")
+    return {path: stored for path, stored in content(data).items() if str(path) not in lost}
 
 
 def test_comirec_files_are_written_as_released_and_read_back(tmp_path):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, overload
 
@@ -32,6 +32,8 @@ def train(
     workers: int | None = None,
     address: str | None = None,
     config: PathLike | None = None,
+    init: PathLike | None = None,
+    vectors: Mapping[str, Any] | None = None,
     resume: bool = False,
     overwrite: bool = False,
     report: Report = silent,
@@ -39,11 +41,14 @@ def train(
 ) -> TrainResult | Comparison:
     """Train `model` on prepared `data` into the run folder `out`. A resumed run keeps its settings unless given.
 
+    With `init`, it starts from that run's best checkpoint and settings. `vectors` are pretrained ones by field: a file,
+    a frame or a mapping, keyed by raw id. The setting `freeze` names the fields whose vectors are not to learn.
+
     A model of your own is named as "FILE.py:CLASS", or given as the class itself.
     Several models, as a list or with commas between, train into `out`/MODEL in turn, and their comparison is returned.
     """
     from rec_dist.core.settings import overlay, read_config
-    from rec_dist.engine.plans import planned_run, planned_runs
+    from rec_dist.engine.plans import Beginning, planned_run, planned_runs
     from rec_dist.own_models.choosing import chosen
     from rec_dist.own_models.source import ModelSource
     from rec_dist.own_models.trust import trust
@@ -58,11 +63,12 @@ def train(
         trust(source)
     settings = overlay(read_config(config), settings)
     address = cluster_for(address, workers)
+    beginning = Beginning(resume, overwrite, locate(init) if init else None, {} if vectors is None else vectors)
     with connected(address) as hardware:
         if len(models) < 2:
-            plan = planned_run(rows, models[0], folder, settings, workers, resume, overwrite, hardware)
+            plan = planned_run(rows, models[0], folder, settings, workers, beginning, hardware)
             return _trained(plan, address, report)
-        plans = planned_runs(rows, models, folder, settings, workers, resume, overwrite, hardware)
+        plans = planned_runs(rows, models, folder, settings, workers, beginning, hardware)
         job = plans[0].job
         for plan in plans:
             _trained(plan, address, report)

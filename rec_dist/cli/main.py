@@ -43,6 +43,13 @@ def train(
     workers: Workers = None,
     address: Address = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the run's latest checkpoint.")] = False,
+    init: Annotated[
+        str | None, Option(metavar="RUN", help="Start from this run's best checkpoint and settings.")
+    ] = None,
+    vectors: Annotated[
+        list[str] | None, Option(metavar="FIELD=FILE", help="Start a table from vectors by raw id. Repeatable.")
+    ] = None,
+    freeze: Annotated[list[str] | None, Option(metavar="FIELD", help="Keep its vectors as they start.")] = None,
     config: Config = None,
     assignments: Set = None,
     overwrite: Overwrite = False,
@@ -51,7 +58,9 @@ def train(
     """Train a model, and keep the checkpoint that validates best. Several, such as lr,fm, are compared at the end."""
     from rec_dist.engine.loop import TrainResult
 
-    settings = settings_of(api.train, assignments)
+    settings = ({"freeze": ",".join(freeze)} if freeze else {}) | settings_of(api.train, assignments)
+    for word in (word for word in vectors or [] if not word.partition("=")[2]):
+        raise UserError(f"--vectors {word}: expected FIELD=FILE")
     with show_progress() as report:
         result: TrainResult | Comparison = api.train(
             data,
@@ -60,6 +69,8 @@ def train(
             workers=workers,
             address=address,
             config=config,
+            init=init,
+            vectors=dict(word.split("=", 1) for word in vectors or []),
             resume=resume,
             overwrite=overwrite,
             report=report,

@@ -144,6 +144,7 @@ class Sequences(Record):
     items: Shard
     events: Shard | None = None  # each interaction's time and session, which only the audit reads
     session: Field | None = None
+    counted_until: float | None = None  # the time of the last interaction that the waiting items' counts include
     left_out: int = 0  # held-out interactions that were dropped, as training has too few of their user or item
 
 

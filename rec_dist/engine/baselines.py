@@ -12,7 +12,9 @@ from rec_dist.metrics.ranking import ListFigures, RankingMetrics
 from rec_dist.models.kgat import KgatSettings
 
 BASELINE = "baseline"
-_SHARED = {"seed", "dim", "init_std", "cutoffs", *CheckpointSettings.model_fields, *MACHINE_SETTINGS} - {"precision"}
+_SHARED = {"seed", "dim", "init_std", "freeze", "cutoffs", *CheckpointSettings.model_fields, *MACHINE_SETTINGS} - {
+    "precision"
+}
 
 
 def baseline_of(job: Job) -> Job | None:
@@ -28,11 +30,12 @@ def baseline_of(job: Job) -> Job | None:
         refuse_idle(recipe, job.schema)
     except UserError as error:
         raise UserError(f"setting bpr_mf: {error}") from None
-    return Job.resolve(job.data, job.schema, recipe, job.workers, job.hardware)
+    baseline = Job.resolve(job.data, job.schema, recipe, job.workers, job.hardware)
+    return replace(baseline, claim=job.claim, start=job.start and job.start.baseline, vectors=job.vectors)
 
 
 def starts_from_baseline(job: Job) -> bool:
-    return bool(job.recipe.values.get("start_from_bpr_mf"))
+    return bool(job.recipe.values.get("start_from_bpr_mf")) and not job.start
 
 
 def beside(metrics: Metrics, baseline: Metrics | None) -> Metrics:

@@ -12,6 +12,7 @@ from rec_dist.core.records import RecordFile
 from rec_dist.core.storage import Location, remove_folder
 from rec_dist.embeddings.layout import Layout
 from rec_dist.engine.learner import Learner
+from rec_dist.engine.lineage import Parent
 from rec_dist.engine.meter import Stint
 from rec_dist.engine.network import Network
 from rec_dist.engine.schedule import Validation
@@ -43,6 +44,7 @@ class TrainingState(RecordFile):
     stints: tuple[Stint, ...] = ()
     layout: Layout = Layout()  # of the latest stint
     dense_parameters: int = 0
+    inherited_steps: int = 0  # of the runs that it started from, which count for the tables' Adam
 
     @property
     def parameters(self) -> int:
@@ -82,6 +84,20 @@ def load_checkpoint(run: Location, step: int, network: Network, optimizers: Opti
 def load_table_values(run: Location, step: int, network: Network) -> None:
     with _readable(run, step) as (folder, files):
         load_tables(folder, files, network.embeddings, with_states=False)
+
+
+def index_checksum(run: Location, step: int) -> int:
+    """It tells a checkpoint from any other."""
+    with _readable(run, step) as (folder, _):
+        return zlib.crc32((folder / Index.file_name).read_bytes())
+
+
+@contextmanager
+def parent_checkpoint(run: Location, parent: Parent) -> Iterator[tuple[Location, Files, TrainingState]]:
+    if parent.step not in saved_steps(run) or index_checksum(run, parent.step) != parent.checksum:
+        raise UserError(f"--init {run}: its checkpoint of step {parent.step:,} is gone, or out of a worker's reach")
+    with _readable(run, parent.step) as (folder, files):
+        yield folder, files, _state(folder, files)
 
 
 def restore(run: Location, learner: Learner, report: Report) -> TrainingState | None:
@@ -135,8 +151,9 @@ def save_checkpoint(
         raise
 
 
-def prune(run: Location, last_step: int, keep: int) -> None:
+def prune(run: Location, last_step: int, keep: int, check_claim: Callable[[], None]) -> None:
     """Keep the latest checkpoints up to `last_step`, and the one that each of them knows as the best."""
+    check_claim()
     kept = {_folder(run, last_step)}
     for step in [step for step in saved_steps(run) if step <= last_step][:keep]:
         with suppress(DamageError), _opened(run, step) as (folder, files):

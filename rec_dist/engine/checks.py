@@ -35,6 +35,14 @@ def check_fits(recipe: Recipe, schema: Schema) -> None:
 
 def refuse_idle(recipe: Recipe, schema: Schema) -> None:
     """Refuse a setting that has been changed, yet would change nothing on this data."""
+    defaults = Recipe.parse(recipe.choice, {}).values
+    for name, reason in idle_settings(recipe, schema).items():
+        if recipe.values[name] != defaults[name]:
+            raise UserError(f"setting {name} has no effect {reason}")
+
+
+def idle_settings(recipe: Recipe, schema: Schema) -> dict[str, str]:
+    """Each with the reason."""
     model, train = recipe.model_settings, recipe.train
     idle = model.idle() | train.idle()
     if not (model.has_layers or model.linear_terms() or schema.raw or train.table_optimizer == "dense"):
@@ -53,7 +61,4 @@ def refuse_idle(recipe: Recipe, schema: Schema) -> None:
         idle["monitor"] = "on retrieval models"
     if not schema.splits["valid"].rows:
         idle |= dict.fromkeys(["monitor", "learning_rate_drop", "patience"], "without validation rows")
-    defaults = Recipe.parse(recipe.choice, {}).values
-    for name, reason in idle.items():
-        if recipe.values[name] != defaults[name]:
-            raise UserError(f"setting {name} has no effect {reason}")
+    return idle

@@ -16,6 +16,7 @@ from rec_dist.embeddings.memory import Memory
 from rec_dist.embeddings.placement import Placement
 from rec_dist.engine.checks import check_fits
 from rec_dist.engine.claims import Claim
+from rec_dist.engine.lineage import Start
 from rec_dist.engine.settings import Recipe, TrainSettings
 from rec_dist.models.gbdt_lr import GbdtLrSettings
 from rec_dist.transforms.leaves import Forest, fit_forest
@@ -38,6 +39,8 @@ class Job:
     placement: Placement | None  # None for the local back end
     forest: Forest | None = None
     claim: Claim | None = None  # on the RUN that it writes
+    start: Start | None = None  # from another run
+    vectors: Location | None = None  # the file of pretrained ones, matched with table rows
     warning: str | None = None
 
     @classmethod
@@ -79,7 +82,7 @@ class Job:
     def fitted(self, report: Report) -> Self:
         """The job with its trees, if the model has any. They are fitted once, before the workers start."""
         settings = self.recipe.model_settings
-        if not isinstance(settings, GbdtLrSettings):
+        if self.forest or not isinstance(settings, GbdtLrSettings):
             return self
         return replace(self, forest=fit_forest(self.data, self.schema, settings, self.recipe.train.seed, report))
 

@@ -96,11 +96,9 @@ class Keeper:
         on_first(self._ranks, self._before_saving)
         save_checkpoint(self._run, contents, state, self._ranks, self._job.check_claim)
         self.saved_step = state.step
-        on_first(self._ranks, self._prune)
-
-    def _prune(self) -> None:
-        self._job.check_claim()
-        prune(self._run, self.saved_step, self._settings.keep_checkpoints)
+        on_first(
+            self._ranks, lambda: prune(self._run, state.step, self._settings.keep_checkpoints, self._job.check_claim)
+        )
 
     @contextmanager
     def _timed(self) -> Iterator[None]:

@@ -10,6 +10,7 @@ from rec_dist.core.ranks import Ranks
 from rec_dist.core.stages import begin
 from rec_dist.embeddings.base import Lookup
 from rec_dist.embeddings.rules import TableOptimizer
+from rec_dist.engine.freezing import Freezer
 from rec_dist.engine.job import Job
 from rec_dist.engine.network import Network
 from rec_dist.engine.settings import TrainSettings
@@ -37,6 +38,8 @@ class Learner:
             phase: _dense_optimizer([*own, *tables], settings, epsilon)
             for phase, own in self.network.task.phases().items()
         }
+        self.freezer = Freezer(job, self.network.embeddings)
+        self.inherited_steps = 0
         self.scale_learning_rates(1.0)
 
     def scale_learning_rates(self, factor: float) -> None:
@@ -49,7 +52,7 @@ class Learner:
         device = self._ranks.device
         generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
         network, per_epoch = self.network, self.reader.steps_per_epoch
-        network.embeddings.steps_taken = start
+        network.embeddings.steps_taken = self.inherited_steps + start
         while start < stop:
             end = min(stop, start - start % per_epoch + per_epoch) if network.task.refreshes else stop
             for step, looked_up in enumerate(network.looked_up(self.reader.batches(start, end)), start):
@@ -77,7 +80,9 @@ class Learner:
         weights = torch.where(weights > 0, weights, 1.0)
         self._gradients.zero_()
         (terms[:, 0] / weights).sum().backward()
-        self._update(lookup, Rows(*(torch.zeros_like(part) if part.grad is None else part.grad for part in rows)))
+        gradients = Rows(*(torch.zeros_like(part) if part.grad is None else part.grad for part in rows))
+        self.freezer.hold_rows(batch.ids, gradients)
+        self._update(lookup, gradients)
         begin("update")
         self.optimizers[task.phase_of(batch)].step()
         return (totals / weights).sum()
@@ -98,6 +103,7 @@ class Learner:
             for table in self.network.embeddings.parameters().values():
                 if settings.table_l2 and table.grad is not None:
                     table.grad.add_(table, alpha=settings.table_l2)
+                    self.freezer.hold_whole(table.grad)
             if settings.clip_norm:
                 torch.nn.utils.clip_grad_norm_(self.network.parameters().values(), settings.clip_norm)
         else:

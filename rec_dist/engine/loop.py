@@ -6,6 +6,7 @@ import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Progress, Report
@@ -21,6 +22,7 @@ from rec_dist.engine.logs import Log, RunLogs, no_log
 from rec_dist.engine.meter import Meter
 from rec_dist.engine.network import Network
 from rec_dist.engine.schedule import Schedule, Validation
+from rec_dist.engine.starting import initialise
 from rec_dist.engine.tensor_files import NotFiniteError
 from rec_dist.engine.together import on_first
 from rec_dist.metrics import Metrics, validation_metrics
@@ -42,15 +44,14 @@ def train(job: Job, run: Location, ranks: Ranks, report: Report) -> TrainResult:
     """Go on from the run's latest sound checkpoint, or start."""
     settings, baseline = job.recipe.train, _trained_baseline(job, run, ranks, report)
     learner = Learner(job, ranks)
-    state = restore(run, learner, report) or TrainingState()
-    if state.step:
+    if state := restore(run, learner, report):
         report(Message(f"resuming after step {state.step:,}"))
     else:
-        learner.network.embeddings.initialise(settings.seed)
+        state = initialise(learner)
         if baseline and starts_from_baseline(job):
             load_table_values(run / BASELINE, baseline.best_step, learner.network)
-    on_first(ranks, job.check_claim)
-    on_first(ranks, lambda: prune(run, state.step, settings.keep_checkpoints))
+    learner.inherited_steps = state.inherited_steps
+    on_first(ranks, partial(prune, run, state.step, settings.keep_checkpoints, job.check_claim))
     schedule = Schedule(settings, list(state.history))
     last_step = min(settings.epochs * learner.reader.steps_per_epoch, settings.max_steps or 2**62)
     rows_per_s = share = None
@@ -124,6 +125,7 @@ def _take_steps(
                 stints=(*earlier_stints, meter.stint),
                 layout=layout,
                 dense_parameters=sum(parameter.numel() for parameter in network.task.parameters()),
+                inherited_steps=learner.inherited_steps,
             )
             (keeper.save if due or schedule.exhausted or step == last_step else keeper.offer)(state)
             if schedule.exhausted or keeper.stopping:
@@ -150,7 +152,7 @@ def _trained_baseline(job: Job, run: Location, ranks: Ranks, report: Report) -> 
         elif event.text.startswith("warning"):
             report(event)
 
-    result = train(replace(baseline, claim=job.claim), run / BASELINE, ranks, progress_and_warnings)
+    result = train(baseline, run / BASELINE, ranks, progress_and_warnings)
     if result.validation:
         report(Message(f"{baseline.recipe.model}, the baseline: validation {result.validation}"))
     return result

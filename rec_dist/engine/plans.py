@@ -2,22 +2,34 @@
 
 from collections.abc import Mapping, Sequence, Set
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.hardware import Hardware
-from rec_dist.core.progress import Report
+from rec_dist.core.progress import Message, Report
 from rec_dist.core.schema import Schema
 from rec_dist.core.settings import overlay
 from rec_dist.core.storage import Location
 from rec_dist.data.shards import check_shards
 from rec_dist.engine.job import Job
+from rec_dist.engine.pretrained import VECTORS_FILE, Pretrained, check_frozen, planned_vectors
 from rec_dist.engine.room import check_room
 from rec_dist.engine.run_folders import check_new_run, new_run, open_to_resume, resumed_run
 from rec_dist.engine.runs import Run, RunFile
 from rec_dist.engine.settings import Recipe
+from rec_dist.engine.warm_starts import inherited_settings, open_parent, start_notes, started_again, started_from
 from rec_dist.own_models.choosing import Choice, model_type
+
+
+@dataclass(frozen=True)
+class Beginning:
+    """How a job is to begin, as the user has put it."""
+
+    resume: bool = False
+    overwrite: bool = False
+    init: Location | None = None
+    vectors: Mapping[str, Any] = field(default_factory=dict)  # by field
 
 
 @dataclass(frozen=True)
@@ -26,13 +38,17 @@ class PlannedRun:
     job: Job
     resumed: Run | None
     overwrite: bool
+    vectors: Sequence[Pretrained]
 
     def opened(self, report: Report) -> AbstractContextManager[Job]:
-        return (
-            resumed_run(self.resumed, self.job, report)
-            if self.resumed
-            else new_run(self.folder, self.job, self.overwrite, report)
-        )
+        if self.resumed:
+            return resumed_run(self.resumed, self.job, report)
+        for note in start_notes(self.job):
+            report(Message(note))
+        train = self.job.recipe.train
+        if not (self.job.schema.splits["valid"].rows or train.max_steps):
+            report(Message(f"no validation rows can tell when to stop: setting epochs={train.epochs} does"))
+        return new_run(self.folder, self.job, self.overwrite, report, self.vectors)
 
 
 def planned_run(
@@ -41,20 +57,29 @@ def planned_run(
     out: Location,
     settings: dict[str, Any],
     workers: int | None,
-    resume: bool,
-    overwrite: bool,
+    beginning: Beginning,
     hardware: Hardware | None = None,
 ) -> PlannedRun:
-    run = open_to_resume(out) if resume else None
-    recipe = Recipe.parse(model, overlay(run.settings_to_resume(model) if run else {}, settings))
-    job = Job.resolve(data, Schema.load(data), recipe, workers, hardware)
+    run = open_to_resume(out) if beginning.resume else None
+    parent = open_parent(beginning.init, out, model) if beginning.init and not run else None
+    schema, earlier = Schema.load(data), run.settings_to_resume(model) if run else {}
+    values = overlay(inherited_settings(parent, model, settings, schema) if parent else earlier, settings)
+    if not (schema.splits["valid"].rows or schema.sequences or values.get("max_steps")):
+        values = {"epochs": 1} | values  # a second pass over a click log most often overfits, and nothing would tell
+    job = Job.resolve(data, schema, Recipe.parse(model, values), workers, hardware)
     check_room(job)
     check_shards(data, job.schema, ["train", "valid"])
     if run:
         run.check_resumable(job)
+        if beginning.vectors and not (out / VECTORS_FILE).is_file():
+            raise UserError(f"cannot resume {out} with --vectors: it started without; use --init for a new run")
+        job, vectors = started_again(run, job, beginning.init), []
     else:
-        check_new_run(out, job, overwrite)
-    return PlannedRun(out, job, run, overwrite)
+        job = started_from(parent, job) if parent else job
+        check_new_run(out, job, beginning.overwrite)
+        vectors = planned_vectors(job, beginning.vectors)
+    check_frozen(job, vectors, is_new=not run)
+    return PlannedRun(out, job, run, beginning.overwrite, vectors)
 
 
 def planned_runs(
@@ -63,18 +88,20 @@ def planned_runs(
     out: Location,
     settings: dict[str, Any],
     workers: int | None,
-    resume: bool,
-    overwrite: bool,
+    beginning: Beginning,
     hardware: Hardware | None = None,
 ) -> list[PlannedRun]:
-    """One for each model, in `out`/MODEL, to be compared. Resuming starts those that had not been reached."""
+    """One for each model, in `out`/MODEL, to be compared. Resuming starts those that had not been reached.
+
+    Each starts from the run of its own name in the folder `init`.
+    """
     models = {str(choice): model_type(choice).settings_type.model_fields.keys() for choice in choices}
     if len({model.casefold() for model in models}) < len(choices):  # as some file systems compare names
         raise UserError("--model names a model twice")
     if out.is_file() or (out / RunFile.file_name).exists():
         raise UserError(f"{out} is a file or a run already, and several models need a folder for their runs")
     started = [model for model in models if (out / model / RunFile.file_name).exists()]
-    if resume and not started:
+    if beginning.resume and not started:
         raise UserError(f"{out} holds no run of {' or '.join(models)} to resume")
     schema = Schema.load(data)
     if not schema.splits[usual_split(schema)].rows:
@@ -84,8 +111,9 @@ def planned_runs(
     for model, choice in zip(models, choices, strict=True):
         try:
             own = _settings_of(model, models, settings)
-            resumed = resume and model in started
-            plans.append(planned_run(data, choice, out / model, own, workers, resumed, overwrite, hardware))
+            init = beginning.init and beginning.init / model
+            begins = replace(beginning, resume=beginning.resume and model in started, init=init)
+            plans.append(planned_run(data, choice, out / model, own, workers, begins, hardware))
         except UserError as error:
             raise UserError(f"{model}: {error}") from None
     return plans

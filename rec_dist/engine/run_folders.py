@@ -1,6 +1,6 @@
 """Taking hold of a RUN folder for a job. Wherever a job is killed, the next one can sort out what it left."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -17,6 +17,7 @@ from rec_dist.engine.checks import refuse_idle
 from rec_dist.engine.claims import CLAIMS, Claim, claimed
 from rec_dist.engine.job import Job
 from rec_dist.engine.logs import LOG_FILES
+from rec_dist.engine.pretrained import VECTORS_FILE, Pretrained, write_vectors
 from rec_dist.engine.runs import Run, RunFile
 from rec_dist.engine.settings import MACHINE_SETTINGS
 from rec_dist.own_models.source import ModelSource
@@ -27,7 +28,7 @@ _EARLIER = ".earlier"  # the run that --overwrite replaces, until the new one ha
 _MARKER = RunFile.file_name
 _TRAINING_FILES = [*LOG_FILES, f"{CHECKPOINTS}/*/*", ".*.partial-*"]
 _OWN_FILES = [
-    *(Audit.file_name, Forest.file_name, SOURCE_FILE, *SCORING_FILES),
+    *(Audit.file_name, Forest.file_name, SOURCE_FILE, VECTORS_FILE, *SCORING_FILES),
     *(f"{folder}{pattern}" for pattern in _TRAINING_FILES for folder in ("", f"{BASELINE}/")),
 ]
 
@@ -50,7 +51,9 @@ def open_to_resume(folder: Location) -> Run:
 
 
 @contextmanager
-def new_run(folder: Location, job: Job, overwrite: bool, report: Report) -> Iterator[Job]:
+def new_run(
+    folder: Location, job: Job, overwrite: bool, report: Report, vectors: Sequence[Pretrained] = ()
+) -> Iterator[Job]:
     """Make RUN, and yield the job ready to start. If it fails before its first checkpoint, leave all as it was."""
     check_new_run(folder, job, overwrite)
     existed = folder.exists()
@@ -67,9 +70,11 @@ def new_run(folder: Location, job: Job, overwrite: bool, report: Report) -> Iter
                     _settle(folder)
                 raise
             with _settling(claim):
+                if vectors:
+                    write_vectors(folder / VECTORS_FILE, job, vectors, report)
                 _fill(folder, job)
                 with _stoppable(folder):
-                    yield job
+                    yield _with_vectors(job, folder)
     finally:
         if not existed:
             remove_if_empty(folder)
@@ -85,9 +90,13 @@ def resumed_run(run: Run, job: Job, report: Report = silent) -> Iterator[Job]:
             report(Message(f"setting {name} was {before[name]}, and is now {now[name]}"))
         RunFile.of(job, run.folder, run.file).save(run.folder)
         with _stoppable(run.folder):
-            yield replace(run.with_forest(job), claim=claim)
+            yield replace(_with_vectors(run.with_forest(job), run.folder), claim=claim)
         claim.check()
         _drop_earlier(run.folder)
+
+
+def _with_vectors(job: Job, folder: Location) -> Job:
+    return replace(job, vectors=folder / VECTORS_FILE) if (folder / VECTORS_FILE).is_file() else job
 
 
 def _fill(folder: Location, job: Job) -> None:
@@ -126,24 +135,27 @@ def _settling(claim: Claim) -> Iterator[None]:
         raise
     finally:
         with suppress(OSError):  # the next job will, then
-            if claim.holds and saved_steps(folder):
-                _drop_earlier(folder)
-            elif claim.holds and not paused:
-                _clear(folder)
-                _put_back(folder)
+            if claim.holds and (saved_steps(folder) or not paused):
+                _keep_one(folder)
 
 
 def _settle(folder: Location) -> None:
     """Leave one run of the two that a killed job may have left, or none if it had nothing of worth."""
-    if not (folder / _EARLIER / _MARKER).is_file():
+    if (folder / _EARLIER / _MARKER).is_file():
+        _keep_one(folder)
+    else:
         _put_back(folder)
-    elif saved_steps(folder):
+    if not (folder / _MARKER).is_file():
+        _clear(folder)
+
+
+def _keep_one(folder: Location) -> None:
+    """The new run if it has a checkpoint, and otherwise any earlier one."""
+    if saved_steps(folder):
         _drop_earlier(folder)
     else:
         _clear(folder)
         _put_back(folder)
-    if not (folder / _MARKER).is_file():
-        _clear(folder)
 
 
 # The earlier run's marker is the last to be set aside, the first to be put back, and the last to be dropped. So while

@@ -8,28 +8,19 @@ import numpy as np
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.findings import Audit
-from rec_dist.core.records import Record, RecordFile
+from rec_dist.core.records import RecordFile
 from rec_dist.core.schema import LABEL, WEIGHT, Schema
 from rec_dist.core.storage import Location, locate
 from rec_dist.data.shards import row_groups
 from rec_dist.engine.checkpoints import TrainingState, latest_state
 from rec_dist.engine.differences import data_difference
 from rec_dist.engine.job import Job
+from rec_dist.engine.lineage import Parent, Period
 from rec_dist.engine.settings import RESUMABLE_SETTINGS, Recipe
 from rec_dist.own_models.choosing import Choice
 from rec_dist.own_models.source import ModelSource
 from rec_dist.own_models.trust import SOURCE_FILE, trusted_source
 from rec_dist.transforms.leaves import Forest
-
-
-class Period(Record):
-    """A stretch of time whose rows have shaped the model."""
-
-    first: float  # microseconds since 1970 or, if `numeric`, plain numbers
-    last: float
-    numeric: bool
-    split: str
-    data: str
 
 
 class RunFile(RecordFile):
@@ -41,15 +32,18 @@ class RunFile(RecordFile):
     data_from_run: str | None  # finds the data when both folders have moved together
     click_rate: float  # of the training rows, by weight
     periods: tuple[Period, ...]  # also those of any run that it started from
+    parent: Parent | None = None
 
     @classmethod
     def of(cls, job: Job, run: Location, earlier: Self | None = None) -> Self:
+        parent, inherited = (job.start.parent, job.start.periods) if job.start else (None, ())
         return cls(
             recipe=job.recipe,
             data=str(job.data),
             data_from_run=os.path.relpath(str(job.data), str(run)) if type(job.data) is type(run) else None,
             click_rate=earlier.click_rate if earlier else _click_rate(job),
-            periods=earlier.periods if earlier else _periods(job),
+            periods=earlier.periods if earlier else tuple(dict.fromkeys([*inherited, *_periods(job)])),
+            parent=earlier.parent if earlier else parent,
         )
 
 
@@ -135,9 +129,10 @@ def _click_rate(job: Job) -> float:
 
 def _periods(job: Job) -> tuple[Period, ...]:
     """Validation rows count, as they pick the checkpoint. Numbers of rows or files mean nothing elsewhere."""
-    source, periods = job.schema.source, {split: job.schema.splits[split].period for split in ("train", "valid")}
+    source, splits = job.schema.source, {name: job.schema.splits[name] for name in ("train", "valid")}
+    numeric, data = source.numeric_time, str(job.data)
     return tuple(
-        Period(first=period[0], last=period[1], numeric=source.numeric_time, split=split, data=str(job.data))
-        for split, period in periods.items()
-        if period and not source.order
+        Period(first=times[0], last=times[1], numeric=numeric, split=name, data=data, identity=split.identity)
+        for name, split in splits.items()
+        if (times := split.period) and not source.order
     )

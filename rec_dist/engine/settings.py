@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, PrivateAttr
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, PrivateAttr
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.records import Record
 from rec_dist.core.schema import Schema
-from rec_dist.core.settings import Seed, refuse_unknown
+from rec_dist.core.settings import CommaSeparated, Seed, refuse_unknown
 from rec_dist.core.storage import Location
 from rec_dist.data.shards import ids_per_row
 from rec_dist.embeddings.placement import TableSettings
@@ -40,6 +40,7 @@ class TrainSettings(WorkerSettings, CheckpointSettings, TableSettings, TaskSetti
     table_accumulator: NonNegativeFloat = 10.0
     table_l2: NonNegativeFloat = 0.0
     clip_norm: PositiveFloat | None = None
+    freeze: Annotated[tuple[Annotated[str, BeforeValidator(str)], ...], CommaSeparated] = ()  # fields
 
     validations_per_epoch: PositiveFloat = 2
     monitor: Literal["logloss", "auc"] = "logloss"

@@ -17,8 +17,10 @@ from torch import Tensor
 from rec_dist.core.ranks import Ranks
 from rec_dist.core.records import Record
 from rec_dist.core.storage import Location, write_durably
+from rec_dist.data.histories import Ints
 from rec_dist.embeddings.base import Embeddings
 from rec_dist.engine.network import Network
+from rec_dist.engine.row_maps import RowMap
 
 # These two bound the memory that saving and loading take.
 _FILE_BYTES = 16 << 20
@@ -107,40 +109,65 @@ def _write(path: Location, tensors: Tensors) -> StoredFile:
     return StoredFile.model_validate({"bytes": sum(map(len, chunks)), "crc32": crc32, "rectangles": shapes})
 
 
-def load_tables(folder: Location, files: Files, embeddings: Embeddings, with_states: bool) -> None:
-    """Fill this rank's shards, reading only the files whose rectangles overlap them."""
-    wanted = defaultdict(list)
+def load_tables(
+    folder: Location,
+    files: Files,
+    embeddings: Embeddings,
+    with_states: bool,
+    maps: Mapping[str, RowMap] | None = None,
+    factors: Mapping[str, float] | None = None,
+) -> None:
+    """Fill this rank's shards, reading only the files whose rectangles overlap them.
+
+    Another run's rows go where the tables' `maps` say, and its states are multiplied by their `factors`.
+    """
+    wanted, unfilled = defaultdict(list), 0
     for shard in embeddings.shards():
         for part, tensor in (shard if with_states else replace(shard, states={})).parts.items():
             wanted[part, shard.table].append((shard, tensor))
-    unfilled = sum(tensor.numel() for targets in wanted.values() for _, tensor in targets)
+            rows = maps[shard.table].reaches(shard.first_row, len(tensor)) if maps else len(tensor)
+            unfilled += rows * tensor.shape[1]
     for file_name, stored in files.items():
-        copies = []
+        pieces = None
         for name, (rows, columns) in stored.rectangles.items():
             part, first_row, first_column, table = name.split("/", 3)
             for shard, tensor in wanted[part, table]:
-                from_rows, to_rows = _overlap(int(first_row), rows, shard.first_row, tensor.shape[0])
+                overlap = maps[table].overlap if maps else _overlap
+                from_rows, to_rows = overlap(int(first_row), rows, shard.first_row, tensor.shape[0])
                 from_columns, to_columns = _overlap(int(first_column), columns, shard.first_column, tensor.shape[1])
-                if (target := tensor[to_rows, to_columns]).numel():
-                    copies.append((target, name, (from_rows, from_columns)))
-        pieces = _read(folder, files, file_name) if copies else {}
-        for target, name, window in copies:
-            if name not in pieces or pieces[name].shape != stored.rectangles[name]:
-                raise DamageError(f"{file_name} lacks {name}")
-            unfilled -= target.copy_(pieces[name][window]).numel()
+                if not (_length(from_rows) and _length(from_columns)):
+                    continue
+                pieces = pieces or _read(folder, files, file_name)
+                if name not in pieces or pieces[name].shape != stored.rectangles[name]:
+                    raise DamageError(f"{file_name} lacks {name}")
+                cells = pieces[name][from_rows, from_columns]
+                tensor[to_rows, to_columns] = (cells * factors[part] if factors and part in factors else cells).to(
+                    tensor
+                )
+                unfilled -= cells.numel()
     if unfilled:
         raise DamageError("some of the tables are missing")
 
 
 def load_dense(folder: Location, files: Files, network: Network, optimizers: Optimizers | None) -> None:
-    network.task.load_state_dict(_read(folder, files, _DENSE))
+    network.task.load_state_dict(stored_dense(folder, files))
     if optimizers:
         parameters = network.parameters()
         for optimizer in optimizers.values():
             optimizer.state.clear()  # of any damaged checkpoint that was tried first
-        for stored_name, value in _read(folder, files, _OPTIMIZER).items():
-            phase, key, name = stored_name.split("/")
+        for phase, key, name, value in stored_optimizers(folder, files):
             optimizers[phase].state[parameters[name]][key] = value.to(parameters[name].device, copy=True)
+
+
+def stored_dense(folder: Location, files: Files) -> Tensors:
+    return _read(folder, files, _DENSE)
+
+
+def stored_optimizers(folder: Location, files: Files) -> Iterator[tuple[str, str, str, Tensor]]:
+    """Each state with its phase, its key, and its parameter's name."""
+    for stored_name, value in _read(folder, files, _OPTIMIZER).items():
+        phase, key, name = stored_name.split("/")
+        yield phase, key, name, value
 
 
 def verified(folder: Location, files: Files, name: str) -> bytes:
@@ -156,6 +183,10 @@ def verified(folder: Location, files: Files, name: str) -> bytes:
 
 def _read(folder: Location, files: Files, name: str) -> Tensors:
     return safetensors.torch.load(verified(folder, files, name))
+
+
+def _length(places: slice | Ints) -> int:
+    return int(places.stop - places.start) if isinstance(places, slice) else len(places)
 
 
 def _overlap(source_start: int, source_length: int, target_start: int, target_length: int) -> tuple[slice, slice]:

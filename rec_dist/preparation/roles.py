@@ -30,6 +30,10 @@ _BRACKETED = r"(?s)^\[.*\]$"
 _AMOUNT = r"^[^\pL\d.]{0,3}[\d\pZ]+[.,]\d+[^\pL\d.]{0,3}$|^[+-]?\d*[.,]\d+\pZ\pL{1,3}$"
 
 
+def is_row_numbers(column: str) -> bool:
+    return bool(_ROW_NUMBERS.fullmatch(column))
+
+
 class Role(NamedTuple):
     name: str
     reason: str | None = None  # why it was inferred
@@ -141,7 +145,7 @@ class Survey:
                 roles[column] = Role(named[column])
             elif column in targets:
                 continue
-            elif _ROW_NUMBERS.fullmatch(column):
+            elif is_row_numbers(column):
                 roles[column] = Role("ignore", "row numbers")
             elif column in self._constant:
                 roles[column] = Role("ignore", "a folder that all files are in")

@@ -14,6 +14,7 @@ from rec_dist.core.ranks import Ranks
 from rec_dist.core.schema import SPLITS
 from rec_dist.core.settings import refuse_unknown
 from rec_dist.core.storage import Location
+from rec_dist.engine.lineage import learnt_splits
 from rec_dist.engine.plans import usual_split
 from rec_dist.engine.runs import Run
 from rec_dist.metrics import Metrics, Outcomes
@@ -176,6 +177,8 @@ def _warnings(trials: dict[str, Trial], ranks: Ranks) -> list[str]:
         return warnings + period_warnings(runs, rows, ranks)
     if rows == "train":
         warnings.append("the runs have learnt from these very rows, so their figures are too good")
+    for name in (name for name, run in runs.items() if rows in learnt_splits(run.schema, run.file.periods)):
+        warnings.append(f"{name} started from a run that has learnt from these rows' period, and may score too well")
     leaks = {name: audit.verdict for name, run in runs.items() if (audit := run.audit) and audit.findings}
     for verdict in dict.fromkeys(leaks.values()):
         names = ", ".join(name for name in leaks if leaks[name] == verdict)

@@ -34,6 +34,7 @@ class Behaviour(NamedTuple):
     timeline: Timeline = Timeline()
     left_out: int = 0  # held-out interactions that filtering dropped
     waiting: Waiting = Waiting()  # items
+    counted_until: float | None = None
 
 
 def apply_protocol(
@@ -47,7 +48,7 @@ def apply_protocol(
     if not settings.is_published:
         main = slice(np.count_nonzero(origins == TRAIN))
         splits[main] = split_rows(log, main, settings, report)
-    items, item_ids, waiting = _admitted_items(log, splits == TRAIN, settings, earlier, report)
+    items, item_ids, waiting, until = _admitted_items(log, splits == TRAIN, settings, earlier, report)
     users, user_ids = _frequent(log.user_counter, log.users, (splits == TRAIN) & (item_ids > 0), least)
     user_ids[item_ids == 0] = 0
     if not len(names := users.values):
@@ -78,7 +79,7 @@ def apply_protocol(
     if settings.split in _HELD_OUT_ITEMS:
         ends = (np.maximum(histories.lengths - count, 0).astype(np.int32) for count in _HELD_OUT_ITEMS[settings.split])
         histories = Histories(histories.items, histories.starts, *ends)
-    return Behaviour(histories, names, items, Timeline.of(log, rows), left_out, waiting)
+    return Behaviour(histories, names, items, Timeline.of(log, rows), left_out, waiting, until)
 
 
 def gather_histories(users: Codes, items: Codes, times: Floats, splits: Splits, count: int) -> tuple[Histories, Ints]:
@@ -93,17 +94,20 @@ def gather_histories(users: Codes, items: Codes, times: Floats, splits: Splits, 
 
 def _admitted_items(
     log: Log, counted: NDArray[np.bool_], settings: SequenceSettings, earlier: Earlier | None, report: Report
-) -> tuple[Vocabulary, Codes, Waiting]:
-    """The items, each row's id or 0, and the items that have none yet."""
+) -> tuple[Vocabulary, Codes, Waiting, float | None]:
+    """The items, each row's id or 0, the items that have none yet, and the time up to which those are counted."""
     caps = caps_by_table(settings.max_ids, [Field(name="item", kind="category")])
     admission, counter = Admission(settings.min_count, caps, settings.max_waiting, earlier), log.item_counter
     counter.count(log.items[counted])
     gate, unseen_before = admission.gate("item"), None
-    if earlier and log.clock and (period := earlier.schema.splits["train"].period):  # histories reach back in time
-        unseen_before = np.bincount(log.items[counted & (log.times > period[1])], minlength=len(counter.keys))[1:]
+    until = earlier.schema.sequences.counted_until if earlier and earlier.schema.sequences else None
+    if log.clock and until is not None:  # histories reach back into the earlier data's time
+        unseen_before = np.bincount(log.items[counted & (log.times > until)], minlength=len(counter.keys))[1:]
     values, keys, waiting, turned_away = gate.admit([gate.sieve.sift(counter.counted(), unseen_before)])
     admission.report_full("item", turned_away, report)
-    return Vocabulary(values), (counter.final_ids(keys) % (len(keys) + 1))[log.items], waiting
+    if log.clock and not gate.closed:
+        until = float(log.times.max(where=counted, initial=-np.inf if until is None else until))
+    return Vocabulary(values), (counter.final_ids(keys) % (len(keys) + 1))[log.items], waiting, until
 
 
 def _keep_splits(splits: Splits, users: pa.Array, earlier: Earlier, ratios: tuple[float, ...]) -> None:

@@ -52,6 +52,7 @@ def store_behaviour(
             items=save_categories(folder, categories.of_items),
             events=timeline.events.save(folder),
             left_out=behaviour.left_out,
+            counted_until=behaviour.counted_until if waiting else None,
             **settings.rules,
         ),
         prepared_with=settings.model_dump(mode="json"),

@@ -139,7 +139,7 @@ def _draw_edges(
     edges = np.empty(bounds[-1], np.int64)
     for n, head in enumerate(heads):
         degree, count = starts[head + 1] - starts[head], bounds[n + 1] - bounds[n]
-        offset = np.int64(mix(mix(key) + np.uint64(head)) % np.uint64(degree))
+        offset = np.int64(mix(mix(key) + np.uint64(head)) % np.uint64(max(1, degree)))
         for k in range(count):
             edges[bounds[n] + k] = starts[head] + (offset + k * degree) // count
     drawn, shares, scales = tails[edges], weights[edges], totals[heads]  # in loops of their own, cache misses overlap
