@@ -152,7 +152,8 @@ def test_comirec_files_are_written_as_released_and_read_back(tmp_path):
         assert (data / f"comirec/book_{split}.txt").read_text().splitlines() == lines
     second = rec_dist.prepare("comirec", data / "comirec", tmp_path / "again")
     assert content(tmp_path / "again") == without_times(data)
-    assert (second.fields, second.sequences) == (first.fields, first.sequences.model_copy(update={"events": None}))
+    untimed = first.sequences.model_copy(update={"events": None, "counted_until": None})
+    assert (second.fields, second.sequences) == (first.fields, untimed)
     assert second.splits == {name: split.model_copy(update={"period": None}) for name, split in first.splits.items()}
 
 

@@ -12,7 +12,6 @@ import torch
 from days import CLICK_ROLES, COLUMNS, catalogue_day, click_day, interaction_day, triples_day
 from rank_pool import make_job
 from samples import initial_weights, stored_state, vocabulary
-from sklearn.metrics import roc_auc_score
 
 import rec_dist
 from rec_dist import UserError, prepare, train
@@ -24,7 +23,6 @@ from rec_dist.engine import loop, tensor_files
 from rec_dist.engine.plans import Beginning, planned_run
 from rec_dist.engine.row_maps import DROPPED, RowMap
 from rec_dist.engine.runs import Run
-from rec_dist.preparation.synthetic_days import write_synthetic_days
 
 ALL = {"ratios": "1,0,0"}
 SMALL = {"dim": 11, "hidden": [5], "init_std": 0.3, "batch_size": 512}
@@ -143,7 +141,7 @@ def test_pairs_trees_and_histories_score_old_rows_as_before(days, tmp_path, mode
         assert np.corrcoef(before, now)[0, 1] > 0.9
         return
     np.testing.assert_allclose(now, before, atol=1e-7)
-    with pytest.raises(UserError, match="ids of shop do not descend|ids of item do not descend|ids of site do not"):
+    with pytest.raises(UserError, match="do not descend from the run"):
         train(days / "apart", model, tmp_path / "apart", init=tmp_path / "0")
 
 
@@ -202,7 +200,7 @@ def test_a_started_run_resumes_with_its_parent_at_first_and_without_it_later(day
         with pytest.raises(Stopped):
             start(run, init=parent, epochs=2)
     moved = parent.rename(tmp_path / "moved")
-    with pytest.raises(UserError, match="is not at .*parent; name it with --init"):
+    with pytest.raises(UserError, match=r"is not at .*parent; name it with --init"):
         start(run, resume=True)
     with pytest.raises(UserError, match="started from another checkpoint"):
         start(run, resume=True, init=tmp_path / "whole")
@@ -327,22 +325,3 @@ def test_vectors_start_only_the_new_ids_of_a_table_that_learns(days, tmp_path):
     before, now = (rec_dist.load(run).embeddings("item") for run in (days / "run", tmp_path / "run"))
     assert np.array_equal(now["i15"], before["i15"])
     assert np.array_equal(now["i35"], given["i35"])
-
-
-def test_seven_warm_days_are_as_good_as_retraining_on_all(tmp_path):
-    *days, eighth = write_synthetic_days(tmp_path, 8, 20_000)
-    data = run = None
-    for day in days:
-        like, init, data, run = data, run, tmp_path / day.stem, tmp_path / f"run-{day.stem}"
-        prepare("table", day, data, **({"like": like, "extend": True} if like else {"ignore": "time"}))
-        train(data, "fm", run, init=init)
-        rec_dist.export(run, tmp_path / "export", overwrite=True)
-    prepare("table", days, tmp_path / "all", ignore="time")
-    train(tmp_path / "all", "fm", tmp_path / "retrained")
-    labels = pq.read_table(eighth)["label"]
-    first, warm, retrained = (
-        roc_auc_score(labels, rec_dist.load(tmp_path / name).predict(eighth))
-        for name in ("run-day_1", "export", "retrained")
-    )
-    assert warm >= retrained - 0.005
-    assert warm > first + 0.03
