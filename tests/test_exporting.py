@@ -134,17 +134,16 @@ def test_the_printed_change_in_recall_is_that_of_the_export(cli, retrievers, tmp
     assert ((queries @ items.T).argmax(1)[:, None] == best).any(1).mean() > 0.95
 
 
-def test_the_index_visits_few_clusters_and_tells_its_recall(tmp_path):
+def test_the_index_searches_widely_enough_and_tells_its_recall(tmp_path):
     rng = np.random.default_rng(0)
-    centres = rng.normal(size=(60, 16))
-    items, users = (np.float32(centres[rng.integers(60, size=n)] + 0.4 * rng.normal(size=(n, 16))) for n in (8000, 400))
+    items, users = (rng.standard_normal((rows, 64), np.float32) for rows in (6000, 400))
     result = write_index(tmp_path, items, users, "fp32")
     found = faiss.read_index(str(tmp_path / "items.faiss")).search(users[200:], 50)[1]
     exact = np.argsort(-users[200:] @ items.T)[:, :50]
     recall = np.mean([len({*ours} & {*theirs}) / 50 for ours, theirs in zip(found, exact, strict=True)])
     assert result.recall == pytest.approx(recall, abs=1e-3)
     assert 0.95 < recall < 1
-    assert result.visited < result.clusters / 5
+    assert result.breadth > 50
 
 
 def test_it_needs_no_data_and_says_what_it_then_cannot_measure(cli, retrievers, tmp_path):

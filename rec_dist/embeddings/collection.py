@@ -3,7 +3,6 @@
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.fbgemm_qcomm_codec import CommType, QCommsConfig, get_qcomm_codecs
 from torchrec.distributed.types import CommOp, EnumerableShardingSpec, ParameterSharding, ShardingEnv, ShardMetadata
 
+from rec_dist.core.notices import without_notices
 from rec_dist.core.stages import begin
 from rec_dist.core.transfers import on_device
 from rec_dist.embeddings.base import TableShard
@@ -156,18 +156,6 @@ def meta_collection(slabs: Sequence[Slab], plan: Plan, bags: bool) -> nn.Module:
         config(slab.rows, plan.slab_width, slab.key, data_type, [slab.key], init_fn=_left_as_it_is) for slab in slabs
     ]
     return collection(configs, device=torch.device("meta"))
-
-
-@contextmanager
-def without_notices() -> Iterator[None]:
-    """TorchRec logs warnings about its own workings, and calls deprecated parts of torch."""
-    before = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            yield
-    finally:
-        logging.disable(before)
 
 
 def _left_as_it_is(weights: Tensor) -> Tensor:

@@ -14,9 +14,10 @@ from torchrec.distributed.planner.proposers import GreedyProposer, UniformPropos
 from torchrec.distributed.planner.storage_reservations import FixedPercentageStorageReservation
 from torchrec.distributed.planner.types import KernelConfig, PlannerError, Storage, TopologyFactory, TrainerConfig
 
+from rec_dist.core.notices import without_notices
 from rec_dist.core.printing import size_text
 from rec_dist.embeddings.base import Tables
-from rec_dist.embeddings.collection import CACHING_KERNEL, meta_collection, without_notices
+from rec_dist.embeddings.collection import CACHING_KERNEL, meta_collection
 from rec_dist.embeddings.memory import Memory, NoRoomError
 from rec_dist.embeddings.placement import MAX_WIDTH, Placement
 from rec_dist.embeddings.plan import Piece, Plan, Slab

@@ -2,8 +2,6 @@
 
 import builtins
 import io
-import logging
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
@@ -18,6 +16,7 @@ from onnxscript.optimizer import fold_constants
 from torch import Tensor, nn
 
 from rec_dist.core.errors import UserError
+from rec_dist.core.notices import without_notices
 from rec_dist.exporting.forward import Forward
 from rec_dist.exporting.operators import OPSET, spell_out
 from rec_dist.exporting.probes import ADVICE
@@ -133,7 +132,7 @@ class _ByPosition(nn.Module):
 def _explaining() -> Iterator[None]:
     """The exporter writes pages about its own workings. A model's author needs the reason, and the line."""
     try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()), _without_logging():
+        with without_notices(Warning), redirect_stderr(io.StringIO()):
             yield
     except MemoryError:
         raise
@@ -148,13 +147,3 @@ def _reason(error: BaseException) -> str:
     if "Constraints violated" in str(error):
         return "it turns the number of rows or entries into a plain number, as a loop over them does"
     return str(error).strip().partition("\n")[0].rstrip(".")
-
-
-@contextmanager
-def _without_logging() -> Iterator[None]:
-    before = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        yield
-    finally:
-        logging.disable(before)
