@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
-from commands import HERE, PEERS_PYTHON, last_json, run
+from commands import last_json, peer_script, run
 
 import rec_dist
 from rec_dist.core.ranks import Ranks
@@ -32,7 +32,7 @@ def differing_values(raw, data, schema, scratch):
     paths = [scratch / f"{split}.csv" for split in SPLITS]
     for number, path in enumerate(paths):
         path.write_text("\n".join([",".join(COLUMNS), *lines[folds == number]]) + "\n")
-    run(PEERS_PYTHON, HERE / "fuxictr_prepare.py", *paths, scratch)
+    run(*peer_script("fuxictr_prepare"), *paths, scratch)
     theirs = json.loads((scratch / "criteo" / "feature_vocab.json").read_text())
     total, differing = 0, {}
     for field in schema.fields:
@@ -62,7 +62,7 @@ def losses_agree(data, schema, scratch):
         for name in (name for name in arrays if name.startswith("model.")):
             arrays[name] = arrays[name] * np.float32(1 + rng.normal(0, rounding, arrays[name].shape))
         np.savez(scratch / "given.npz", **arrays)
-        return np.array(last_json(PEERS_PYTHON, HERE / "fuxictr_deepfm.py", scratch / "given.npz"))
+        return np.array(last_json(*peer_script("fuxictr_deepfm"), scratch / "given.npz"))
 
     theirs, nudged = fuxictr_losses(0), fuxictr_losses(1e-7)
     ours = np.array([loss.item() for loss in learner.steps(0, STEPS)])

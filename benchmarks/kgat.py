@@ -1,41 +1,28 @@
-"""KGAT's recall on Last.FM, and its speed on generated graphs, beside benchmarks/plain_kgat.py.
+"""KGAT's recall on Last.FM beside plain_kgat.py, and the speed of its sampled steps as the graph grows.
 
 python benchmarks/kgat.py recall FOLDER     # KGAT's text files
-python benchmarks/kgat.py speed
 python benchmarks/kgat.py sampled
 """
 
-import json
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import mean, median
 from tempfile import TemporaryDirectory
 
-from commands import HERE, REC_DIST, last_json, run
+from commands import HERE, REC_DIST, last_json, run, sets
+from parts.graph import LIKE_PLAIN
 
 from rec_dist.preparation.graphs.synthetic import write_synthetic_graph
 
 PLAIN = [sys.executable, HERE / "plain_kgat.py"]
-# The baseline's sizes. Ours then differs from it in nothing that it computes but the table's optimizer.
-LIKE_PLAIN = [
-    "dim=64",
-    "layers=64,32,16",
-    "batch_size=1024",
-    "kg_batch_size=2048",
-    "bpr_mf_epochs=0",
-]
 VARIANTS = {
-    "kgat": [],
-    "kgat, fixed weights": ["edge_weights=fixed"],
-    "kgat, sampled": ["propagation=sampled"],
+    "kgat": {},
+    "kgat, fixed weights": {"edge_weights": "fixed"},
+    "kgat, sampled": {"propagation": "sampled"},
     "kgat, as the plain one": LIKE_PLAIN,
 }
 SEEDS = ROUNDS = range(3)
-
-
-def sets(settings):
-    return [f"--set={setting}" for setting in settings]
 
 
 def generated(scratch, scale):
@@ -66,21 +53,8 @@ def recall(scratch, folder):
         for baseline in [] if settings else ["popularity", "bpr_mf"]:
             row(baseline, [result[baseline]["recall@20"] for result in results])
         row(name, [result["recall@20"] for result in results], seconds)
-    results = [last_json(*PLAIN, "recall", scratch / str(seed), seed) for seed in SEEDS]
+    results = [last_json(*PLAIN, scratch / str(seed), seed) for seed in SEEDS]
     row("plain torch", *([result[key] for result in results] for key in ("test", "seconds")))
-
-
-def speed(scratch):
-    """One whole epoch of ours. The baseline's is its median steps times their number, and its attention."""
-    data = generated(scratch, 1)
-    before = last_json(*PLAIN, "speed", data)
-    train = [*REC_DIST, "train", data, "--model=kgat", "--out", scratch / "run", "--json"]
-    output, seconds, peak = run(*train, *sets([*LIKE_PLAIN, "epochs=1", "precision=fp32"]))
-    after = last_json(*PLAIN, "speed", data)
-    theirs, result = min(result["epoch_seconds"] for result in (before, after)), json.loads(output)
-    print(f"plain torch: {theirs:.0f} s an epoch; steps of {before['step_seconds']} and {after['step_seconds']} s")
-    print(f"rec-dist: {seconds:.0f} s with start-up and validation, {peak:.1f} GB; {theirs / seconds:.1f}x")
-    print(f"validation Recall@20 {result['recall@20']:.3f}, popularity {result['popularity']['recall@20']:.3f}")
 
 
 def sampled(scratch):
@@ -91,7 +65,7 @@ def sampled(scratch):
         "--model=kgat",
         "--seconds=4",
         "--json",
-        *sets(["propagation=sampled", "batch_size=1024"]),
+        *sets({"propagation": "sampled", "batch_size": 1024}),
     ]
     rounds = [{scale: last_json(*bench, "--data", data) for scale, data in folders.items()} for _ in ROUNDS]
     print("| times Amazon-book | BPR step, ms | TransR step, ms | peak GB |\n|---|---|---|---|")
@@ -102,4 +76,4 @@ def sampled(scratch):
 
 if __name__ == "__main__":
     with TemporaryDirectory() as scratch:
-        {"recall": recall, "speed": speed, "sampled": sampled}[sys.argv[1]](Path(scratch), *sys.argv[2:])
+        {"recall": recall, "sampled": sampled}[sys.argv[1]](Path(scratch), *sys.argv[2:])

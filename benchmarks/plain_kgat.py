@@ -1,16 +1,16 @@
-"""KGAT as it is usually written, in plain torch: the baseline of benchmarks/kgat.py.
+"""KGAT as it is usually written, in plain torch: the baseline for its speed and its recall.
 
 Every step passes along the whole graph, by `torch.sparse.mm` on CSR, and fused Adam updates every row. Its batches are
 ready-made. RecBole's own KGAT needs a DGL that no longer installs beside a current torch.
 
-    python benchmarks/plain_kgat.py speed DATA
-    python benchmarks/plain_kgat.py recall DATA SEED [LEARNING_RATE L2]
+    python benchmarks/plain_kgat.py DATA SEED [LEARNING_RATE L2]
 """
 
 import json
 import sys
 import time
 import warnings
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -32,18 +32,18 @@ warnings.filterwarnings("ignore", "Sparse")
 
 
 class PlainKgat(nn.Module):
-    def __init__(self, graph, l2):
+    def __init__(self, graph, l2, device):
         super().__init__()
-        self.graph, self.l2 = graph, l2
-        self.heads = torch.arange(graph.nodes).repeat_interleave(torch.tensor(graph.degrees))
-        self.relations, self.tails = torch.tensor(graph.relations).long(), torch.tensor(graph.tails).long()
+        self.graph, self.l2, self.device = graph, l2, device
+        self.heads = torch.arange(graph.nodes).repeat_interleave(torch.tensor(graph.degrees)).to(device)
+        self.relations, self.tails = (torch.tensor(ids).long().to(device) for ids in (graph.relations, graph.tails))
         kinds = int(self.relations.max()) + 1
         self.nodes, self.shifts, self.projections = (
             nn.Parameter(nn.init.xavier_uniform_(torch.empty(shape)))
             for shape in [(graph.nodes, 64), (kinds, 64), (kinds, 64, 64)]
         )
         self.sums, self.products = (nn.ModuleList(nn.Linear(*w) for w in pairwise(WIDTHS)) for _ in range(2))
-        self.weigh(fixed_weights(graph))
+        self.to(device).weigh(fixed_weights(graph).to(device))
 
     def weigh(self, weights):
         places, shape = torch.stack([self.heads, self.tails]), [self.graph.nodes] * 2
@@ -59,11 +59,11 @@ class PlainKgat(nn.Module):
         return torch.cat(layers, 1)
 
     def loss(self, columns):
-        nodes = torch.from_numpy(columns[NODES]).long()
+        nodes = torch.from_numpy(columns[NODES]).long().to(self.device)
         if RELATIONS not in columns:
             user, liked, other = vectors = self()[nodes]
             return softplus((user * (other - liked)).sum(1)).mean() + self.l2 / 2 * vectors.square().sum((0, 2)).mean()
-        relations = torch.from_numpy(columns[RELATIONS])
+        relations = torch.from_numpy(columns[RELATIONS]).to(self.device)
         vectors = self.nodes[nodes.T] @ self.projections.index_select(0, relations)
         (head, tail, other), shift = vectors.unbind(1), self.shifts[relations]
         margin = (head + shift - tail).square().sum(1) - (head + shift - other).square().sum(1)
@@ -80,18 +80,19 @@ class PlainKgat(nn.Module):
 
 
 class Trainer:
-    def __init__(self, data, seed=0, learning_rate=3e-3, l2=2e-2):
+    def __init__(self, data, seed=0, learning_rate=3e-3, l2=2e-2, device="cpu"):
         torch.manual_seed(seed)
         schema = Schema.load(data)
         self.graph, self.histories = Graph.load(data, schema), Histories.load(data, schema)
         self.samples = GraphSamples(self.graph, self.histories, *BATCH_SIZES, Ranks(), seed)
-        self.model = PlainKgat(self.graph, l2)
+        self.model = PlainKgat(self.graph, l2, device)
         self.optimizers = [torch.optim.Adam(self.model.parameters(), learning_rate, fused=True) for _ in range(2)]
 
     def step(self, columns):
         self.model.zero_grad()
-        self.model.loss(columns).backward()
+        (loss := self.model.loss(columns)).backward()
         self.optimizers[RELATIONS in columns].step()
+        return loss
 
     @torch.no_grad()
     def recall(self, split):
@@ -107,20 +108,29 @@ class Trainer:
         return np.mean(recalls)
 
 
-def seconds(work, *arguments):
-    start = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - start
+@cache
+def warm_trainer(data, device):
+    """With some batches of each phase."""
+    trainer = Trainer(Path(data), device=device)
+    firsts, counts = (0, trainer.samples.phase_steps[0]), (3, 20)
+    phases = [
+        [next(trainer.samples.batches(first, first + 1))] * count for first, count in zip(firsts, counts, strict=True)
+    ]
+    for batches in phases:
+        trainer.step(batches[0])
+    return trainer, phases
 
 
-def speed(data):
-    trainer, first, step_seconds = Trainer(data), 0, []
-    for steps, timed in zip(trainer.samples.phase_steps, (3, 20), strict=True):
-        batches = list(trainer.samples.batches(first, first + 1 + timed))
-        step_seconds.append(median([seconds(trainer.step, columns) for columns in batches][1:]))
-        first += steps
-    epoch = np.dot(step_seconds, trainer.samples.phase_steps) + seconds(trainer.model.attend)
-    return {"step_seconds": step_seconds, "epoch_seconds": epoch}
+def speed(data, device):
+    def seconds(columns):
+        start = time.perf_counter()
+        trainer.step(columns).item()  # waits for a GPU
+        return time.perf_counter() - start
+
+    trainer, phases = warm_trainer(data, device)
+    step_seconds, rows = [median(map(seconds, batches)) for batches in phases], trainer.samples.rows
+    epoch = np.dot(step_seconds, trainer.samples.phase_steps)
+    return {"step_seconds": step_seconds, "epoch_rows": rows, "rows_per_s": rows / epoch}
 
 
 def recall(data, seed, *recipe):
@@ -139,4 +149,4 @@ def recall(data, seed, *recipe):
 
 
 if __name__ == "__main__":
-    print(json.dumps({"speed": speed, "recall": recall}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])))
+    print(json.dumps(recall(Path(sys.argv[1]), *sys.argv[2:])))

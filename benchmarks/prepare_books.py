@@ -6,10 +6,11 @@ The files have the 2014 layout and are gzipped. Above a SCALE of 1, a ratings CS
 import gzip
 import sys
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from prepare_formats import in_child, time_prepare
+from commands import REC_DIST, run
 
 from rec_dist.preparation.threads import map_in_threads
 
@@ -90,9 +91,12 @@ def main(folder: Path, scale: float = 1) -> None:
     reviews, meta = folder / ("ratings.csv.gz" if scale > 1 else "reviews.json.gz"), folder / "meta.json.gz"
     if not meta.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        in_child(lambda: write_files(reviews, meta, scale))
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(write_files, reviews, meta, scale).result()
     for protocol in ("comirec", "din"):
-        time_prepare(["amazon", "--meta", meta, "--protocol", protocol], reviews, folder / protocol)
+        words = ["amazon", reviews, "--meta", meta, "--protocol", protocol, "--out", folder / protocol, "--overwrite"]
+        _, seconds, peak = run(*REC_DIST, "prepare", *words, env=None)
+        print(f"{protocol}: {reviews.stat().st_size / 1e6:,.0f} MB in {seconds:.1f} s, with {peak:.2f} GB", flush=True)
 
 
 if __name__ == "__main__":

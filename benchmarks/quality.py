@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow.parquet as pq
-from commands import HERE, PEERS_PYTHON, last_json
+from commands import last_json, peer_script
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.preprocessing import OneHotEncoder
@@ -40,7 +40,7 @@ if __name__ == "__main__":
             data = Path(scratch, "data")
             rec_dist.prepare("criteo", sys.argv[1], data, seed=seed)
             ours["scikit-learn"].append(logistic_regression(data))
-            for model, auc in last_json(PEERS_PYTHON, HERE / "peer_quality.py", data, seed).items():
+            for model, auc in last_json(*peer_script("quality"), data, seed).items():
                 theirs[model].append(auc)
             for model in (name for name in MODELS if issubclass(MODELS[name], CtrModel)):
                 rec_dist.train(data, model, Path(scratch, model), seed=seed)

@@ -1,4 +1,4 @@
-"""Test AUC of DeepCTR-Torch's models on prepared data, as JSON. Runs in the peers' environment.
+"""Test AUC of DeepCTR-Torch's models on prepared data, as JSON.
 
 They keep their own penalties and initial weights, train by Adam, and like ours validate twice an epoch.
 """
@@ -10,15 +10,17 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 import torch
-from peer_models import deepctr
 from sklearn.metrics import log_loss, roc_auc_score
+
+from peers.batches import fields_of
+from peers.clicks import deepctr
 
 MODELS = ("lr", "fm", "deepfm", "nfm", "dcn", "dcnv2", "xdeepfm", "autoint")
 BATCH, EPOCHS, PATIENCE = 256, 20, 4
 
 
 def test_auc(model, sizes, splits, seed):
-    network, _ = deepctr(model, sizes, seed=seed)
+    network = deepctr(model, sizes, seed=seed)
     optimizer = torch.optim.Adam(network.parameters(), fused=True)
     (x, y), results = splits["train"], []
 
@@ -40,7 +42,7 @@ def test_auc(model, sizes, splits, seed):
 
 
 def main(data, seed):
-    sizes = [field["size"] for field in json.loads(Path(data, "schema.json").read_text())["fields"]]
+    sizes = [field["size"] for field in fields_of(data)]
     tables = {split: np.column_stack(pq.read_table(Path(data, split)).columns) for split in ("train", "valid", "test")}
     splits = {split: (torch.tensor(t[:, 1:]).float(), torch.tensor(t[:, 0]).float()) for split, t in tables.items()}
     print(json.dumps({model: test_auc(model, sizes, splits, int(seed)) for model in MODELS}))

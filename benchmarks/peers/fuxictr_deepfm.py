@@ -1,4 +1,4 @@
-"""Take FuxiCTR's training steps from given weights on given batches, and print the losses. For the peers' environment.
+"""Take FuxiCTR's training steps from given weights on given batches, and print the losses.
 
 Its wheel has the layers and the training step, but not its model zoo's DeepFM, so that is put together here.
 """
@@ -15,12 +15,13 @@ from fuxictr.pytorch.models import BaseModel
 
 
 class DeepFM(BaseModel):
-    def __init__(self, features, dim, hidden, scratch):
-        super().__init__(features, embedding_regularizer=1e-5, verbose=0, model_root=scratch, metrics=[])
+    def __init__(self, features, dim, hidden, scratch, gpu=-1):
+        super().__init__(features, gpu=gpu, embedding_regularizer=1e-5, verbose=0, model_root=scratch, metrics=[])
         self.embedding = FeatureEmbedding(features, dim)
         self.fm = FactorizationMachine(features)
         self.mlp = MLP_Block(features.num_fields * dim, hidden, output_dim=1)
         self.compile("adam", "binary_crossentropy", 1e-3)
+        self.reset_parameters()
         self._max_gradient_norm = 10.0
 
     def forward(self, inputs):

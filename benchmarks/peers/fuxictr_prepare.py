@@ -1,4 +1,4 @@
-"""FuxiCTR's preparation of ready-split Criteo CSV files, as in its BARS recipe. Runs in the peers' environment."""
+"""FuxiCTR's preparation of ready-split Criteo CSV files, as in its BARS recipe."""
 
 import sys
 
@@ -13,7 +13,7 @@ class CriteoProcessor(FeatureProcessor):
         return pl.when(number > 2).then(number.log() ** 2).otherwise(number).cast(pl.Int32)
 
 
-def main(train: str, valid: str, test: str, out: str) -> None:
+def prepare(train: str, valid: str, test: str | None, out: str) -> None:
     common = {"active": True, "type": "categorical"}
     numbers = {"name": [f"I{i}" for i in range(1, 14)], "dtype": "float", "fill_na": 0, "preprocess": "bucket"}
     tokens = {"name": [f"C{i}" for i in range(1, 27)], "dtype": "str", "fill_na": ""}
@@ -27,4 +27,4 @@ def main(train: str, valid: str, test: str, out: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    prepare(*sys.argv[1:])
