@@ -2,12 +2,13 @@ PYTHON ?= python3
 PINS ?= $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU ' && echo cuda || echo cpu)
 BIN := .venv/bin
 INSTALLED := .venv/installed-$(PINS)
-# Where Linux allows it, the tests and their servers get a network namespace with no way out.
+# Where Linux allows it, the tests, their servers and the peers get a network namespace with no way out.
 OFFLINE := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
+offline = if $(OFFLINE) true 2>/dev/null; then $(OFFLINE) $(1); else $(1); fi
 # Many tests wait for Ray or a server, so two files run at once. Idle threads must then sleep, not spin.
 PYTEST := env OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
 
-.PHONY: install demo test lint benchmark
+.PHONY: install demo test lint benchmark benchmark-wide
 
 install: $(INSTALLED)
 
@@ -15,7 +16,7 @@ demo: $(INSTALLED)
 	$(BIN)/rec-dist demo
 
 test: .venv/installed-dev
-	if $(OFFLINE) true 2>/dev/null; then $(OFFLINE) $(PYTEST); else $(PYTEST); fi
+	$(call offline,$(PYTEST))
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -24,7 +25,10 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 benchmark: $(INSTALLED) .venv-peers/installed
-	$(BIN)/python benchmarks/run.py $(ARGS)
+	$(call offline,$(BIN)/python benchmarks/run.py $(ARGS))
+
+benchmark-wide: $(INSTALLED) .venv-peers/installed
+	$(call offline,$(BIN)/python benchmarks/wide.py $(ARGS))
 
 $(INSTALLED): pyproject.toml requirements/base.txt requirements/$(PINS).txt
 	$(PYTHON) -m venv .venv
