@@ -1,6 +1,7 @@
 """What all measurements share: the options, a process for each side, and the generated data."""
 
 import json
+import re
 import sys
 from argparse import ArgumentParser
 from collections import defaultdict
@@ -65,7 +66,7 @@ def middle(samples, key="rows_per_s"):
 def parser_for(description, parts):
     parser = ArgumentParser(description=description)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; by default all")
-    parser.add_argument("--rows", nargs="+", metavar="WORD", help="only the rows whose names begin with these words")
+    parser.add_argument("--rows", nargs="+", metavar="WORDS", help="only the rows whose names begin with these words")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--repeats", type=int, help="in place of each part's own number")
     parser.add_argument("--seconds", type=float, default=1, help="of training steps in one measurement")
@@ -89,7 +90,7 @@ def measure_parts(name, parts, options):
     with _rig(options) as rig:
         for part in [] if options.show else options.parts or parts:
             for row, measure in parts[part].rows(rig):
-                if options.rows and row.split()[0].strip(",") not in options.rows:
+                if options.rows and not any(re.match(f"{re.escape(words)}($|[ ,])", row) for words in options.rows):
                     continue
                 print(f"{part}: {row}", file=sys.stderr, flush=True)
                 try:
