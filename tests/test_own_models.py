@@ -19,8 +19,10 @@ from test_sequence_models import write_interactions
 
 import rec_dist
 from rec_dist import UserError
+from rec_dist.core.ranks import Ranks
 from rec_dist.core.schema import Schema
 from rec_dist.engine.settings import Recipe
+from rec_dist.layers.norm import statistics_over
 from rec_dist.models import DeepSettings, Embedded, padded
 from rec_dist.own_models.choosing import chosen, model_type
 
@@ -50,7 +52,7 @@ def small(tmp_path_factory):
     return write_data(tmp_path_factory.mktemp("small"), [40, 21], fields=LISTS)
 
 
-def test_the_example_trains_resumes_compares_and_predicts_after_all_has_moved(cli, raw, data, tmp_path):
+def test_the_example_trains_resumes_compares_predicts_and_exports_after_all_has_moved(cli, raw, data, tmp_path):
     assert len(EXAMPLE.read_text().splitlines()) < 30
     model = f"{shutil.copy(EXAMPLE, tmp_path)}:GatedMLP"
     words = ["train", data, "--model", f"{model},lr", "--out", tmp_path / "runs", "--json", "--set=hidden=8"]
@@ -68,6 +70,10 @@ def test_the_example_trains_resumes_compares_and_predicts_after_all_has_moved(cl
     assert resumed.validation.auc == unbroken.validation.auc == rec_dist.evaluate(run, split="valid").auc > 0.55
     assert cli("predict", run, raw, "--out", tmp_path / "scores.parquet")[0] == 0
     assert len(set(pq.read_table(tmp_path / "scores.parquet")["score"].to_pylist())) > 2900
+    assert cli("export", run, "--out", tmp_path / "export")[0] == 0
+    assert not list(tmp_path.glob("export/**/*.py"))
+    scores = pq.read_table(tmp_path / "scores.parquet")["score"].to_numpy()
+    assert rec_dist.load(tmp_path / "export").predict(raw) == pytest.approx(scores, abs=1e-5)
     assert cli("report", run, tmp_path / "runs/lr", "--out", tmp_path / "report.html")[0] == 0
     assert "GatedMLP" in (tmp_path / "report.html").read_text()
 
@@ -107,8 +113,16 @@ def test_workers_do_not_change_the_result(pool, small, tmp_path, name, protocol)
     torch.testing.assert_close(after, stored_state(tmp_path / "one"), atol=1e-5, rtol=0)
     moved = [key for key in before if (before[key] - after[key]).abs().max() > 1e-4]
     assert all(any(part in key for key in moved) for part in ("table/", ".weight", ".mean", ".variance"))
-    if protocol == "comirec":
-        assert len(rec_dist.recommend(tmp_path / "three", history=["i1", "i6"], top=4)[0].items) == 4
+    if protocol:
+        rec_dist.export(tmp_path / "three", tmp_path / "export")
+        run, export = (scores_from(rec_dist.load(tmp_path / name)) for name in ("three", "export"))
+        assert export == pytest.approx(run, abs=1e-5)
+
+
+def scores_from(model):
+    if model.schema.for_retrieval:
+        return model.recommend(history=["i1", "i6"], top=4)[0].scores
+    return model.predict([{"item": "i1", "history": ["i6", "i2"]}, {"item": "i3", "history": []}])
 
 
 @pytest.mark.parametrize(("name", "protocol"), [("Pooled", "din"), ("Recency", "comirec")])
@@ -200,10 +214,29 @@ def test_what_is_no_model_is_refused(tmp_path, name, message):
         Recipe.parse(chosen(f"{tmp_path}/{name}"), {})
 
 
-def test_resuming_with_changed_code_is_refused(small, tmp_path):
+def test_an_inherited_setting_that_the_model_ignores_is_refused(small, tmp_path):
+    with pytest.raises(UserError, match="setting dropout has no effect, as Mine never reads it"):
+        rec_dist.plan(small, write_model(tmp_path), dropout=0.5)
+    for init in ("self.mlp = settings.mlp(3)", "self.later = lambda: settings", "self.all = settings.model_dump()"):
+        assert rec_dist.plan(small, write_model(tmp_path, init), dropout=0.5).tables
+
+
+def test_a_lost_worker_is_not_blamed_on_the_model(small):
+    """Ray restarts the job only if the error is still gloo's."""
+    schema = Schema.load(small)
+    model = model_type(chosen(Normed))(schema, DeepSettings())
+    x = Embedded(torch.randn(4, schema.num_fields, 16), torch.randn(4), torch.randn(4, 1))
+    with statistics_over(torch.ones(4), Ranks(0, 2).sum), pytest.raises(ValueError, match="process group"):
+        model(x)
+
+
+def test_resuming_with_changed_code_is_refused_but_a_warm_start_is_not(small, tmp_path):
     rec_dist.train(small, write_model(tmp_path), tmp_path / "run", max_steps=1)
     with pytest.raises(UserError, match=r"mine\.py is not the code that it trained with.*run/model_source\.py:Mine"):
         rec_dist.train(small, write_model(tmp_path, result="x.linear"), tmp_path / "run", resume=True, max_steps=2)
+    rec_dist.train(small, f"{tmp_path}/mine.py:Mine", tmp_path / "next", init=tmp_path / "run", max_steps=1)
+    before, after = (stored_state(tmp_path / name)["table/item"] for name in ("run", "next"))
+    assert torch.equal(before[:, :-1], after[:, :-1])  # the changed code leaves the vectors alone
     rec_dist.train(small, f"{tmp_path}/mine.py:Mine", tmp_path / "run", overwrite=True, max_steps=1)
     assert (tmp_path / "run/model_source.py").read_text().endswith("return x.linear")
 

@@ -12,6 +12,7 @@ from rec_dist.core.errors import UserError
 from rec_dist.models import MODELS
 from rec_dist.models.base import Model, ModelSettings
 from rec_dist.own_models.batch_norms import replace_batch_norms, rows_with
+from rec_dist.own_models.idle_settings import built_from_all
 from rec_dist.own_models.kinds import Kind, kind_of
 from rec_dist.own_models.probing import check_rows_independent, check_weights
 from rec_dist.own_models.source import ModelSource, module_of
@@ -28,7 +29,7 @@ class _Adapter(nn.Module):
     def __init__(self, shape: object, settings: ModelSettings) -> None:
         with self._own_source.blamed(self._own_lines["__init__"]):
             with torch.random.fork_rng(devices=[]):
-                twin = self._own_class(shape, settings)
+                twin = built_from_all(self._own_class, shape, settings)
             super().__init__(shape, settings)
             check_weights(self, twin)
             replace_batch_norms(self)

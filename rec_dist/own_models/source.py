@@ -53,7 +53,9 @@ class ModelSource:
         except MemoryError:
             raise
         except (Exception, SystemExit) as error:
-            frames = traceback.walk_tb(error.__traceback__)
+            frames = list(traceback.walk_tb(error.__traceback__))
+            if any(frame.f_globals.get("__name__") == "rec_dist.core.ranks" for frame, _ in frames):
+                raise  # a batch norm has lost another worker, and the job may restart
             lines = [number for frame, number in frames if frame.f_code.co_filename == self.origin]
             problem = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
             if isinstance(error, SyntaxError) and error.filename == self.origin:
