@@ -8,7 +8,7 @@ offline = if $(OFFLINE) true 2>/dev/null; then $(OFFLINE) $(1); else $(1); fi
 # Many tests wait for Ray or a server, so two files run at once. Idle threads must then sleep, not spin.
 PYTEST := env OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
 
-.PHONY: install demo test lint benchmark benchmark-wide
+.PHONY: install demo test test-install lint benchmark benchmark-wide
 
 install: $(INSTALLED)
 
@@ -17,6 +17,11 @@ demo: $(INSTALLED)
 
 test: .venv/installed-dev
 	$(call offline,$(PYTEST))
+
+# It needs a package index, so only the commands that it tries are offline.
+test-install: export PYTHON := $(PYTHON)
+test-install:
+	if $(OFFLINE) true 2>/dev/null; then tests/check_install.sh $(OFFLINE); else tests/check_install.sh; fi
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -100,9 +100,18 @@ def test_one_worker_can_shard_and_prints_only_its_result(data, tmp_path):
     assert "warning" not in done.stderr.lower()
 
 
-def test_the_command_line_loads_nothing_heavy():
-    code = "import sys, rec_dist.cli.main; print({'torch', 'ray', 'numba', 'pyarrow'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+def test_help_loads_nothing_heavy():
+    """Any of these would take most of the half second in which it is to answer."""
+    code = """if True:
+        import sys, typer.main
+        from rec_dist.cli.main import app
+        for name in typer.main.get_command(app).commands:
+            app([name, "--help"], standalone_mode=False)
+        print({"torch", "ray", "numba", "numpy", "pyarrow", "onnxruntime"} & set(sys.modules))
+    """
+    out = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert out.count("Usage:") > 12
+    assert out.endswith("set()\n")
 
 
 @pytest.mark.parametrize(

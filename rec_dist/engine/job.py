@@ -1,5 +1,6 @@
 """Settings made definite for the data and the machine at hand, and refused if they cannot run there."""
 
+import logging
 import math
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -141,8 +142,12 @@ def _unloadable(failure: Exception) -> str:
 
 
 def torchrec_failure() -> Exception | None:
+    disabled = logging.root.manager.disable
+    logging.disable(logging.ERROR)  # FBGEMM logs the error that it raises, over seven lines
     try:
         import_module("rec_dist.embeddings.sharded")
     except (ImportError, OSError, AttributeError, RuntimeError) as error:
         return error
+    finally:
+        logging.disable(disabled)
     return None
