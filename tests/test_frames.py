@@ -145,6 +145,8 @@ def test_short_frames_take_the_quick_way_to_the_same_scores(raw, run):
     for long in (frame, frame.convert_dtypes(), pl.from_pandas(frame), pa.Table.from_pandas(frame)):
         assert len(frames.few_records(long[:20])) == 20
         assert model.predict(long[:20]) == pytest.approx(scores, abs=1e-6)
+    for others in ({"x": [0.5]}, {"x": [0.5], "y": ["text"]}):
+        assert str(frames.few_records(pd.DataFrame({"id": [2**53 + 1], **others}))[0]["id"]) == str(2**53 + 1)
     with pytest.raises(UserError, match="row 1, column C1: the id"):
         model.predict(frame[:1].assign(C1=np.float32(2**24)))
 

@@ -54,10 +54,18 @@ def test_one_and_two_workers_train_in_a_notebook(cell):
 
 def test_a_ray_program_keeps_its_session(cell):
     cell("""
-        from rec_dist.launchers.connection import ray_connection
+        import pathlib, ray, tempfile
+        from ray._private import ray_constants, utils
 
-        with ray_connection(None, cpus=3, object_store_bytes=700 << 20):  # `ray.init`, kept on loopback
-            import ray
+        assert ray_constants.ENABLE_RAY_CLUSTER  # or it could join no cluster
+        # Its own `ray.init`, kept on loopback, from asking cloud metadata services, and from starting servers.
+        home = tempfile.TemporaryDirectory(dir="/tmp")
+        pathlib.Path(home.name, "ray_bootstrap_config.yaml").write_text("{}")
+        os.environ.update(HOME=home.name, RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+        os.environ.update(GLOO_SOCKET_IFNAME="lo", RAY_worker_niceness="0")
+        ray_constants.ENABLE_RAY_CLUSTER, utils.get_dashboard_dependency_error = False, ImportError
+        sizes = {"num_cpus": 3, "num_gpus": 0, "resources": {"TPU": 0}, "object_store_memory": 700 << 20}
+        with home, ray.init("local", include_dashboard=False, _temp_dir=home.name, **sizes):
 
             @ray.remote(num_cpus=1)
             class Own:

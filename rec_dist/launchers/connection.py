@@ -34,8 +34,11 @@ class Connection:
 
 def cluster_for(address: str | None, workers: int | None) -> str | None:
     """In a program that is connected to Ray already, several workers run on its cluster."""
-    ray = sys.modules.get("ray")
-    return address or ("auto" if (workers or 1) > 1 and ray and ray.is_initialized() else None)
+    return address or ("auto" if (workers or 1) > 1 and _is_connected() else None)
+
+
+def _is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
 @contextmanager
@@ -99,9 +102,11 @@ def _check_address(address: str) -> None:
 
 @contextmanager
 def _private_instance(scratch: Path, cpus: int, gpus: int, object_store_bytes: int) -> Iterator[None]:
+    if _is_connected():
+        raise UserError("this process is connected to Ray already: pass address='auto' to run there")
     if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
         raise UserError("this is a Ray job: pass --address auto, to run on its cluster")
-    with temporary_environment(
+    with _leaving_ray_as_found(), temporary_environment(
         RAY_USAGE_STATS_ENABLED="0",
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # despite the name, this is what keeps Ray on loopback
         RAY_worker_niceness="0",  # or any other busy process would starve the workers
@@ -113,8 +118,6 @@ def _private_instance(scratch: Path, cpus: int, gpus: int, object_store_bytes: i
         import ray
         from ray._private import ray_constants, utils
 
-        if ray.is_initialized():
-            raise UserError("this process is connected to Ray already: pass address='auto' to run there")
         # Without this file in its home, Ray asks cloud metadata services where it runs, usage statistics or not.
         (scratch / "ray_bootstrap_config.yaml").write_text("{}")
         try:
@@ -138,10 +141,32 @@ def _private_instance(scratch: Path, cpus: int, gpus: int, object_store_bytes: i
             ray.shutdown(wait_for_processes=True)
 
 
+@contextmanager
+def _leaving_ray_as_found() -> Iterator[None]:
+    """Ray keeps what it has read of the environment, which would break a later `ray.init` of the caller's."""
+    imported = "ray" in sys.modules
+    try:
+        yield
+    finally:
+        from ray._private import ray_constants as constants
+
+        _read_environment_again()
+        if not imported:
+            usual = not constants.IS_WINDOWS_OR_OSX
+            constants.ENABLE_RAY_CLUSTER = constants.env_bool(constants.ENABLE_RAY_CLUSTERS_ENV_VAR, usual)
+
+
+def _read_environment_again() -> None:
+    import ray
+
+    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+    ray._raylet.Config.initialize("")
+
+
 def _init(**options: Any) -> None:
     import ray
 
-    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()  # an earlier connection may have had another
+    _read_environment_again()  # an earlier connection may have had another token
     on_sigterm = signal.getsignal(signal.SIGTERM)
     ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
     if signal.getsignal(signal.SIGTERM) is not on_sigterm:  # Ray's handler would skip the clean-up

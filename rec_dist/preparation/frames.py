@@ -18,7 +18,7 @@ from rec_dist.preparation.parquet import BLOCK_BYTES, ParquetBlock
 from rec_dist.preparation.python_values import column_of
 
 _FEW_ROWS = 32
-_PLAIN_TYPE = re.compile(r"(?i)u?int\d+|float64|double|bool(ean)?|(large_)?str(ing)?|object|null")
+_PLAIN_TYPE = re.compile(r"(?i)u?int\d+|float64|double|bool(ean)?|(large_)?str(ing(_view)?)?|object|null")
 
 Record = Mapping[Any, Any]
 
@@ -39,7 +39,8 @@ def few_records(rows: Any) -> list[Record]:
     """A short frame's rows, which are quicker to take than its columns, if Python holds each value as it is."""
     if _is(rows, "pandas", "DataFrame") and len(rows) <= _FEW_ROWS:
         names, kinds = rows.columns.tolist(), {kind.name for kind in set(rows.dtypes.array)}
-        values = partial(rows.to_numpy, object)
+        # `iloc` is four times as quick, but without text beside them it would turn integers into floats.
+        values = partial(_first_row, rows) if len(rows) == 1 and "str" in kinds else partial(rows.to_numpy, object)
     elif _is(rows, "polars", "DataFrame") and len(rows) <= _FEW_ROWS:
         names, kinds, values = rows.columns, set(map(str, rows.dtypes)), rows.rows
     elif isinstance(rows, pa.Table | pa.RecordBatch) and len(rows) <= _FEW_ROWS:
@@ -103,6 +104,10 @@ def values_of(values: Any) -> pa.Array:
     column = _as_arrow(values)
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def _first_row(frame: Any) -> Iterable[Iterable[Any]]:
+    return [frame.iloc[0].tolist()]
 
 
 def _arrow_rows(table: pa.Table) -> Iterable[Iterable[Any]]:

@@ -32,7 +32,7 @@ from rec_dist.serving.predictions import Prediction, Probabilities, WrittenScore
 from rec_dist.serving.raw_ids import first_few, tokens_of
 from rec_dist.serving.recommending import Recommendation, Recommender, Wishes, read_users
 from rec_dist.serving.score_files import check_output, score_table, score_writer
-from rec_dist.serving.vectors import Vectors
+from rec_dist.serving.vectors import Vectors, vectors_of
 
 _FRAME, _FEW_ROWS = "the frame", 4096
 
@@ -53,8 +53,8 @@ class LoadedModel:
     def __init__(self, folder: Location, device: str = "cpu") -> None:
         self._device, self._scorer = device, _open(folder, device)
         self._encoder = RawEncoder(self.folder, self.schema)
-        if self.schema.for_retrieval:
-            self._recommender = Recommender(self._scorer, self._encoder.encoder.vocabularies["item"])
+        vocabularies = self._encoder.encoder.vocabularies
+        self._recommender = Recommender(self._scorer, vocabularies["item"]) if self.schema.for_retrieval else None
 
     @property
     def folder(self) -> Location:
@@ -123,7 +123,7 @@ class LoadedModel:
 
         With `explain`, a KGAT run adds the `paths` of highest attention from the user to each item.
         """
-        if not self.schema.for_retrieval:
+        if not self._recommender:
             raise UserError(f"{self.folder} holds {self.name}, which scores given rows: use `rec-dist predict`")
         if sum(given is not None for given in (history, histories, user, users)) != 1:
             raise UserError("give one of --history, --user and --users")
@@ -142,18 +142,7 @@ class LoadedModel:
 
     def embeddings(self, name: str, ids: Ids | None = None) -> Vectors:
         """The vectors of a categorical column, or of "item", "user" or "category": for these raw `ids`, or for all."""
-        fields = {field.name: field for field in named_fields(self.schema) if field.kind == "category"}
-        fields = {field.raw_column: field for field in fields.values() if field.part is None} | fields
-        refuse_unknown([name], fields, "column of ids")
-        field = fields[name]
-        tokens, numbers = self._ids(field, ids)
-        if self.schema.for_retrieval and name == "user" and len(numbers):
-            matrix = self._recommender.user_vectors(numbers)
-        else:
-            matrix = self._scorer.vectors(field.table, numbers)
-        if len(numbers) and not matrix.size:
-            raise UserError(f"{self.name} has no vectors for {name}")
-        return Vectors(tokens, matrix)
+        return vectors_of(self._scorer, name, ids, self._vocabulary, self._recommender)
 
     def __repr__(self) -> str:
         return f"<{self.name} from {self.folder}>"
@@ -161,23 +150,10 @@ class LoadedModel:
     def __reduce__(self) -> tuple[Any, ...]:
         return LoadedModel, (self.folder, self._device)
 
-    def _ids(self, field: Field, raw: Ids | None) -> tuple[pa.Array, Any]:
-        """The raw ids as text, and their rows."""
-        tokens = None if raw is None else tokens_of(raw, "the ids")
-        if field.hashed:
-            if tokens is None:
-                raise UserError(f"column {field.raw_column} is hashed, and so has no list of its ids: pass `ids`")
-            return tokens, encode_without_vocabulary(field, tokens)
-        vocabulary = self._encoder.encoder.vocabularies.get(field.table)
-        if vocabulary is None:
-            users = self.schema.for_retrieval and field.name == "user"
-            vocabulary = self._recommender.users if users else Vocabulary(load_vocabulary(self.folder, field))
-        if tokens is None:
-            return vocabulary.values, np.arange(1, len(vocabulary.values) + 1, dtype=np.int32)
-        if not (numbers := vocabulary.known_ids(tokens)).all():
-            unknown = tokens.filter(numbers == 0)
-            raise UserError(f"{self.folder} lacks {len(unknown):,} of these ids of {field.name}: {first_few(unknown)}")
-        return tokens, numbers
+    def _vocabulary(self, field: Field) -> Vocabulary:
+        if self._recommender and field.name == "user":
+            return self._recommender.users
+        return self._encoder.encoder.vocabularies.get(field.table) or Vocabulary(load_vocabulary(self.folder, field))
 
     def _scored(self, rows: Any) -> Iterable[_Part]:
         check_scores_raw_rows(self.folder, self.schema)

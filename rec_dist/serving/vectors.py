@@ -1,6 +1,6 @@
 """A table's vectors by raw id."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -8,8 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from rec_dist.core.errors import UserError
-from rec_dist.data.scorers import Floats
-from rec_dist.serving.raw_ids import tokens_of
+from rec_dist.core.inputs import Ids
+from rec_dist.core.schema import Field
+from rec_dist.core.settings import refuse_unknown
+from rec_dist.data.scorers import Floats, Scorer
+from rec_dist.data.scoring_files import named_fields
+from rec_dist.preparation.encoding import Vocabulary, encode_without_vocabulary
+from rec_dist.preparation.keys import Codes
+from rec_dist.serving.raw_ids import first_few, tokens_of
+from rec_dist.serving.recommending import Recommender
 
 
 class Vectors(Mapping[Any, Floats]):
@@ -48,3 +55,37 @@ class Vectors(Mapping[Any, Floats]):
     @cached_property
     def _rows(self) -> dict[str, int]:
         return {raw_id: row for row, raw_id in enumerate(self.ids)}
+
+
+def vectors_of(
+    scorer: Scorer,
+    name: str,
+    ids: Ids | None,
+    vocabulary: Callable[[Field], Vocabulary],
+    recommender: Recommender | None,
+) -> Vectors:
+    """`name` is a field's, or else its column's. Only a `recommender` has vectors for users that are no column."""
+    fields = {field.name: field for field in named_fields(scorer.schema) if field.kind == "category"}
+    fields = {field.raw_column: field for field in fields.values() if field.part is None} | fields
+    refuse_unknown([name], fields, "column of ids")
+    field, tokens = fields[name], None if ids is None else tokens_of(ids, "the ids")
+    if not field.hashed:
+        tokens, rows = _rows(vocabulary(field), tokens, name)
+    elif tokens is None:
+        raise UserError(f"column {name} is hashed, and so has no list of its ids: pass `ids`")
+    else:
+        rows = encode_without_vocabulary(field, tokens)
+    if recommender and name == "user" and len(rows):
+        return Vectors(tokens, recommender.user_vectors(rows))
+    if len(matrix := scorer.vectors(field.table, rows)) and not matrix.size:
+        raise UserError(f"{scorer.model} has no vectors for {name}")
+    return Vectors(tokens, matrix)
+
+
+def _rows(vocabulary: Vocabulary, tokens: pa.Array | None, name: str) -> tuple[pa.Array, Codes]:
+    if tokens is None:
+        return vocabulary.values, np.arange(1, len(vocabulary.values) + 1, dtype=np.int32)
+    if not (rows := vocabulary.known_ids(tokens)).all():
+        unknown = tokens.filter(rows == 0)
+        raise UserError(f"the model lacks {len(unknown):,} of these ids of {name}: {first_few(unknown)}")
+    return tokens, rows
