@@ -9,7 +9,7 @@ from rec_dist.data.vocabularies import VOCABULARY_FILES, copy_vocabularies
 SCORING_FILES = (Schema.file_name, VOCABULARY_FILES, ITEMS_FILE, HISTORY_FILES, GRAPH_FILES)
 
 
-def named_fields(schema: Schema) -> list[Field]:
+def scoring_fields(schema: Schema) -> list[Field]:
     """Those of a raw row, the items' categories and, to recommend, the users."""
     if not (sequences := schema.sequences):
         return list(schema.fields)
@@ -19,7 +19,7 @@ def named_fields(schema: Schema) -> list[Field]:
 
 def copy_for_scoring(source: Location, target: Location, schema: Schema, graph: bool) -> None:
     """Only a model that computes its vectors from the `graph` needs that."""
-    fields, shards = named_fields(schema), []
+    fields, shards = scoring_fields(schema), []
     if sequences := schema.sequences:
         shards += [sequences.items, *(sequences.shards if schema.for_retrieval else ())]
     if graph and (stored := schema.graph):

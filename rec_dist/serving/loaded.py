@@ -18,7 +18,7 @@ from rec_dist.core.schema import Field, Schema
 from rec_dist.core.settings import refuse_unknown
 from rec_dist.core.storage import Location, locate
 from rec_dist.data.scorers import Scorer
-from rec_dist.data.scoring_files import named_fields
+from rec_dist.data.scoring_files import scoring_fields
 from rec_dist.data.shards import Columns
 from rec_dist.data.vocabularies import load_vocabulary
 from rec_dist.exports.manifest import Manifest

@@ -12,7 +12,7 @@ from rec_dist.core.inputs import Ids
 from rec_dist.core.schema import Field
 from rec_dist.core.settings import refuse_unknown
 from rec_dist.data.scorers import Floats, Scorer
-from rec_dist.data.scoring_files import named_fields
+from rec_dist.data.scoring_files import scoring_fields
 from rec_dist.preparation.encoding import Vocabulary, encode_without_vocabulary
 from rec_dist.preparation.keys import Codes
 from rec_dist.serving.raw_ids import first_few, tokens_of
@@ -65,7 +65,7 @@ def vectors_of(
     recommender: Recommender | None,
 ) -> Vectors:
     """`name` is a field's, or else its column's. Only a `recommender` has vectors for users that are no column."""
-    fields = {field.name: field for field in named_fields(scorer.schema) if field.kind == "category"}
+    fields = {field.name: field for field in scoring_fields(scorer.schema) if field.kind == "category"}
     fields = {field.raw_column: field for field in fields.values() if field.part is None} | fields
     refuse_unknown([name], fields, "column of ids")
     field, tokens = fields[name], None if ids is None else tokens_of(ids, "the ids")
