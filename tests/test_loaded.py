@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+from manual import blocks
 from sklearn.metrics import log_loss
 
 import rec_dist
@@ -196,3 +197,14 @@ def test_prepare_leaves_the_collector_as_it_was(tmp_path):
     before, during = gc.get_threshold(), []
     rec_dist.prepare("table", CLICKS, tmp_path, report=lambda _: during.append(gc.get_threshold()[2]))
     assert (gc.get_threshold(), set(during)) == (before, {1000})
+
+
+def test_the_manuals_python_works_as_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    named = {"user": "u" + LOG["user"].astype(str), "item": "item" + (LOG["item"] - 100).astype(str)}
+    names = {"frame": LOG[["user", "item"]].assign(click=CLICKS["label"], price=RNG.random(900))}
+    names |= {"views": LOG.assign(**named), "catalogue": ITEMS.assign(item=[f"item{n}" for n in range(50)])}
+    for _, block in blocks("docs/python.md"):
+        exec(block, names)
+    assert names["frame"]["score"].between(0, 1).all()
+    assert (len(names["found"].items), len(names["vectors"])) == (5, 50)
