@@ -106,12 +106,15 @@ def _private_instance(scratch: Path, cpus: int, gpus: int, object_store_bytes: i
         raise UserError("this process is connected to Ray already: pass address='auto' to run there")
     if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
         raise UserError("this is a Ray job: pass --address auto, to run on its cluster")
-    with _leaving_ray_as_found(), temporary_environment(
-        RAY_USAGE_STATS_ENABLED="0",
-        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # despite the name, this is what keeps Ray on loopback
-        RAY_worker_niceness="0",  # or any other busy process would starve the workers
-        RAY_AUTH_MODE="token",  # or any user of this machine could run code as us
-        RAY_AUTH_TOKEN=secrets.token_hex(32),
+    with (
+        _leaving_ray_as_found(),
+        temporary_environment(
+            RAY_USAGE_STATS_ENABLED="0",
+            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # despite the name, this is what keeps Ray on loopback
+            RAY_worker_niceness="0",  # or any other busy process would starve the workers
+            RAY_AUTH_MODE="token",  # or any user of this machine could run code as us
+            RAY_AUTH_TOKEN=secrets.token_hex(32),
+        ),
     ):
         from unittest.mock import patch
 

@@ -8,28 +8,24 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-import pyarrow as pa
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.inputs import Ids, Rows
 from rec_dist.core.outputs import staged_file
 from rec_dist.core.progress import Progress, Report, silent
 from rec_dist.core.schema import Field, Schema
-from rec_dist.core.settings import refuse_unknown
 from rec_dist.core.storage import Location, locate
 from rec_dist.data.scorers import Scorer
-from rec_dist.data.scoring_files import scoring_fields
 from rec_dist.data.shards import Columns
 from rec_dist.data.vocabularies import load_vocabulary
 from rec_dist.exports.manifest import Manifest
 from rec_dist.preparation.blocks import Block
-from rec_dist.preparation.encoding import Vocabulary, encode_without_vocabulary
+from rec_dist.preparation.encoding import Vocabulary
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.frames import Frame, Record, few_records, is_in_memory, is_series
 from rec_dist.preparation.raw_encoding import ROWS, RawEncoder, unseen_ids
 from rec_dist.preparation.threads import map_in_threads
 from rec_dist.serving.predictions import Prediction, Probabilities, WrittenScores, check_scores_raw_rows, probabilities
-from rec_dist.serving.raw_ids import first_few, tokens_of
 from rec_dist.serving.recommending import Recommendation, Recommender, Wishes, read_users
 from rec_dist.serving.score_files import check_output, score_table, score_writer
 from rec_dist.serving.vectors import Vectors, vectors_of
