@@ -18,12 +18,16 @@ from commands import ENVIRONMENT, HERE
 
 WITHOUT_NUMBA = ["lr", "fm", "ffm", "deepfm", "nfm", "dcn", "dcnv2", "xdeepfm", "autoint"]
 WITH_NUMBA = ["poly2", "din", "dien", "comirec-sa", "comirec-dr", "kgat", "ranking"]
-ABSENT = "fbgemm_gpu jinja2 lightgbm pandas polars psutil ray rich safetensors sklearn tensorboardX torchrec typer yaml"
+ABSENT = "fbgemm_gpu lightgbm pandas polars psutil ray rich safetensors sklearn tensorboardX torchrec typer yaml"
+HIDING = """from importlib.machinery import PathFinder
+find_spec = PathFinder.find_spec
+PathFinder.find_spec = classmethod(lambda _, name, *rest: None if name in {} else find_spec(name, *rest))
+"""
 
 
 def hiding(packages, folder):
     """An environment in whose Python processes the `packages` cannot be imported."""
-    Path(folder, "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({packages}))")
+    Path(folder, "sitecustomize.py").write_text(HIDING.format(packages))
     return ENVIRONMENT | {"PYTHONPATH": os.pathsep.join([folder, ENVIRONMENT["PYTHONPATH"]])}
 
 
