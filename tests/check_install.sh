@@ -20,6 +20,7 @@ for model in deepfm gbdt-lr; do
   test "$(wc -l <"$model.csv")" -eq "$(wc -l <clicks/rows.csv)"
 done
 "$@" env/bin/rec-dist recommend sequences/comirec-sa-export --history i2,i4 --top 3
+{ "$@" env/bin/rec-dist evaluate clicks/deepfm 2>&1 || true; } | grep "which is not installed"
 
 echo "== the wheel's own dependencies run the demo, and it holds its recipes and templates"
 install --constraint "$checkout/requirements/base.txt" ./*.whl
