@@ -51,7 +51,7 @@ def main(folder, *cases):
     if not (folder / "export").exists():
         make_models(folder)
     ours = last_json(sys.executable, __file__, "--ours", folder, *cases)
-    peer = last_json(PEERS_PYTHON, HERE / "deepctr_scoring.py", folder, *cases)
+    peer = last_json(PEERS_PYTHON, "-m", "peers.scoring", folder, *cases)
     print(f"{'case':<15}{'rec-dist':>13}{'DeepCTR-Torch':>16}{'ratio':>8}{'scores differ by':>19}")
     for case in cases:
         gap = np.abs(np.load(folder / f"ours-{case}.npy") - np.load(folder / f"peer-{case}.npy")).max()

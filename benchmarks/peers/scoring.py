@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from peer_models import deepctr
 from scoring_cases import NUMBERS, TOKENS, read_frame, time_cases
+
+from peers.clicks import deepctr
 
 BATCH = 4096
 
@@ -23,7 +24,7 @@ def main(folder, *cases):
     values = json.loads((folder / "vocabularies.json").read_text())
     dicts = {name: {value: n for n, value in enumerate(known, 1)} for name, known in values.items()}
     indexes = {name: pd.Index(known) for name, known in values.items()}
-    network, _ = deepctr("deepfm", [len(values[name]) + 2 for name in (*NUMBERS, *TOKENS)])
+    network = deepctr("deepfm", [len(values[name]) + 2 for name in (*NUMBERS, *TOKENS)])
     network.load_state_dict({name: torch.from_numpy(array) for name, array in np.load(folder / "weights.npz").items()})
 
     def id_of(name, value):
