@@ -40,7 +40,7 @@ def all_at_once(days: list[Path], model: str, folder: Path, **settings: str) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=200_000, help="of each day")
+    parser.add_argument("--rows", type=int, default=100_000, help="of each day")
     parser.add_argument("--model", default="deepfm")
     parser.add_argument("--split", choices=SPLITS, default="random")
     parser.add_argument("--seed", type=int, default=0, help="of the rows")

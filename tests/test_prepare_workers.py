@@ -226,9 +226,12 @@ def test_on_ray(tmp_path, s3, small_pieces):
     (tmp_path / "bad.csv").write_text("label,item\n1,a\n2,b\n")
     settings = ROLES | {"time": "tick", "session": "visit"}
     prepare("table", files, tmp_path / "one", **settings)
+    daily = {"like": "one", "extend": True, "min_count": 1, "max_waiting": 20, "max_ids": 45}
+    prepare("table", files[0], tmp_path / "next", **daily | {"like": tmp_path / "one"})
     jobs = [
         {"files": "bad.csv", "out": "none", "workers": 2},
         {"files": f"{s3}/raw", "out": f"{s3}/many", "workers": 3, **settings},
+        {"files": files[0].name, "out": "shared", "workers": 2, **daily},
     ]
     environment = os.environ | {"TMPDIR": str(scratch), "PYTHONPATH": str(Path(__file__).parents[1])}
     ended = subprocess.run(
@@ -242,6 +245,7 @@ def test_on_ray(tmp_path, s3, small_pieces):
     assert ended.returncode == 0, ended.stderr
     assert ended.stdout.startswith(f"{tmp_path}/bad.csv, line 3, column label")
     assert stored(f"{s3}/many") == stored(tmp_path / "one")
+    assert stored(tmp_path / "shared") == stored(tmp_path / "next")
     assert not [*scratch.glob("rec-dist-*"), *tmp_path.glob("*none*")]
 
 

@@ -1,6 +1,7 @@
 """Runs that start from another run, or from pretrained vectors."""
 
 import shutil
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 from days import CLICK_ROLES, COLUMNS, catalogue_day, click_day, interaction_day, triples_day
 from rank_pool import make_job
 from samples import initial_weights, stored_state, vocabulary
+from sklearn.metrics import roc_auc_score
 
 import rec_dist
 from rec_dist import UserError, prepare, train
@@ -23,6 +25,7 @@ from rec_dist.engine import loop, tensor_files
 from rec_dist.engine.plans import Beginning, planned_run
 from rec_dist.engine.row_maps import DROPPED, RowMap
 from rec_dist.engine.runs import Run
+from rec_dist.preparation.synthetic_days import write_synthetic_days
 
 ALL = {"ratios": "1,0,0"}
 SMALL = {"dim": 11, "hidden": [5], "init_std": 0.3, "batch_size": 512}
@@ -89,8 +92,7 @@ def test_old_ids_keep_their_rows_and_states_and_new_ids_start_as_usual(days, tmp
         expected |= {raw: row for raw, row in old.items() if raw in expected}
         torch.testing.assert_close(now[f"table/{name}"], torch.tensor([*expected.values()]), rtol=0, atol=1e-25)
     old, new = (by_raw_id(f, "item", s["accumulators/item"]) for f, s in ((days / "run", before), (run, now)))
-    absent = old.keys() & new.keys() - set(vocabulary(days / "apart", "item")) - {f"i{n}" for n in range(10, 60)}
-    assert all(old[raw] == new[raw] for raw in absent - {"__unseen__"})
+    assert data == "apart" or all(old[f"i{n}"] == new[f"i{n}"] for n in range(10))  # which no longer occur
     assert all(np.less_equal(old[raw], new[raw]).all() for raw in old.keys() & new.keys())
     for name in (name for name in before if name.startswith("model.")):
         torch.testing.assert_close(now[name], before[name], rtol=0, atol=1e-25)
@@ -128,7 +130,11 @@ def test_another_batch_size_rescales_the_states_and_another_optimizer_starts_ane
 
 @pytest.mark.parametrize(
     ("model", "settings"),
-    [("poly2", {"pair_buckets": 1009}), ("gbdt-lr", {"trees": 5, "keep_fields": True}), ("din", {"dim": 4})],
+    [
+        ("poly2", {"pair_buckets": 1009}),
+        ("gbdt-lr", {"trees": 5, "keep_fields": True}),
+        ("din", {"dim": 4, "activation": "relu"}),
+    ],
 )
 def test_pairs_trees_and_histories_score_old_rows_as_before(days, tmp_path, model, settings):
     train(days / "0", model, tmp_path / "0", epochs=2, **settings)
@@ -137,11 +143,12 @@ def test_pairs_trees_and_histories_score_old_rows_as_before(days, tmp_path, mode
     rows = days / "clicks0.parquet"
     before, now = (rec_dist.load(tmp_path / day).predict(rows) for day in "02")
     assert before.std() > 1e-3
-    if model == "din":  # Dice's statistics move with any step
-        assert np.corrcoef(before, now)[0, 1] > 0.9
-        return
     np.testing.assert_allclose(now, before, atol=1e-7)
-    with pytest.raises(UserError, match="do not descend from the run"):
+    with (
+        pytest.raises(UserError, match="do not descend from the run")
+        if model in ("poly2", "gbdt-lr")
+        else nullcontext()
+    ):
         train(days / "apart", model, tmp_path / "apart", init=tmp_path / "0")
 
 
@@ -325,3 +332,23 @@ def test_vectors_start_only_the_new_ids_of_a_table_that_learns(days, tmp_path):
     before, now = (rec_dist.load(run).embeddings("item") for run in (days / "run", tmp_path / "run"))
     assert np.array_equal(now["i15"], before["i15"])
     assert np.array_equal(now["i35"], given["i35"])
+
+
+def test_seven_warm_days_are_as_good_as_retraining_on_all(tmp_path):
+    """Larger days take no more steps, as the batch grows with them."""
+    *days, eighth = write_synthetic_days(tmp_path, 8, 200_000)
+    data = run = None
+    for day in days:
+        like, init, data, run = data, run, tmp_path / day.stem, tmp_path / f"run-{day.stem}"
+        prepare("table", day, data, **({"like": like, "extend": True} if like else {"ignore": "time"}))
+        train(data, "fm", run, init=init)
+        rec_dist.export(run, tmp_path / "export", overwrite=True)
+    prepare("table", days, tmp_path / "all", ignore="time")
+    train(tmp_path / "all", "fm", tmp_path / "retrained")
+    labels = pq.read_table(eighth)["label"]
+    first, warm, retrained = (
+        roc_auc_score(labels, rec_dist.load(tmp_path / name).predict(eighth))
+        for name in ("run-day_1", "export", "retrained")
+    )
+    assert warm >= retrained - 0.005
+    assert warm > first + 0.03

@@ -46,6 +46,8 @@ class Pretrained:
 
 def planned_vectors(job: Job, given: Mapping[str, Any]) -> list[Pretrained]:
     """Each is a path, a frame, or a mapping from raw ids to vectors."""
+    if not (isinstance(given, Mapping) and all(isinstance(name, str) for name in given)):
+        raise UserError("vectors: expected them by field, as in vectors={'item': 'items.parquet'}")
     if not given:
         return []
     if not tables_of(job).dim:
