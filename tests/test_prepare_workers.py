@@ -227,11 +227,11 @@ def test_on_ray(tmp_path, s3, small_pieces):
     settings = ROLES | {"time": "tick", "session": "visit"}
     prepare("table", files, tmp_path / "one", **settings)
     daily = {"like": "one", "extend": True, "min_count": 1, "max_waiting": 20, "max_ids": 45}
-    prepare("table", files[0], tmp_path / "next", **daily | {"like": tmp_path / "one"})
+    prepare("table", files[1], tmp_path / "next", **daily | {"like": tmp_path / "one"})
     jobs = [
         {"files": "bad.csv", "out": "none", "workers": 2},
         {"files": f"{s3}/raw", "out": f"{s3}/many", "workers": 3, **settings},
-        {"files": files[0].name, "out": "shared", "workers": 2, **daily},
+        {"files": files[1].name, "out": "shared", "workers": 2, **daily},
     ]
     environment = os.environ | {"TMPDIR": str(scratch), "PYTHONPATH": str(Path(__file__).parents[1])}
     ended = subprocess.run(
