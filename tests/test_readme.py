@@ -1,6 +1,5 @@
 """The README's commands and Python blocks, as written and in order, in one folder of small generated files."""
 
-import gzip
 import re
 import shlex
 import subprocess
@@ -14,8 +13,6 @@ import pytest
 from manual import ROOT, blocks
 from processes import ISOLATED
 from s3_server import require_own_namespace
-
-from rec_dist.preparation.synthetic import write_synthetic_criteo
 
 # Installing is tried by `make test-install`, and the demo in test_ray.py.
 ELSEWHERE = ("make ", "source ", "pip ", "python3 -m venv ", "git clone ", "cd rec-dist", "rec-dist demo")
@@ -38,8 +35,6 @@ def write_inputs(folder):
     """Every file that the README names."""
     write_clicks(folder / "clicks.csv", day=0)
     write_clicks(folder / "tomorrow.csv", day=1)
-    write_synthetic_criteo(folder / "train.txt", 600)
-    (folder / "train.txt.gz").write_bytes(gzip.compress((folder / "train.txt").read_bytes()))
     rng = np.random.default_rng(0)
     picks = [(user, 2 * n + user % 2) for user in range(50) for n in rng.choice(20, 8, replace=False)]
     tables = {
@@ -72,7 +67,7 @@ def test_the_readme_works_as_written(cli, tmp_path, monkeypatch):
             assert status == 0, f"{program} {words}: {error}"
             commands.add(words[0])
     assert {"prepare", "train", "predict"} <= commands
-    assert "rec_dist" in names
+    assert names["scores"].shape == (600,)
     assert len((tmp_path / "scores.csv").read_text().splitlines()) == 601
 
 
