@@ -28,6 +28,7 @@ CHANGES = {
 }  # fmt: skip
 # `monitor` picks among checkpoints (test_training), and the others must not change the weights (test_worker_count).
 ELSEWHERE = {*CheckpointSettings.model_fields, *TableSettings.model_fields, "monitor", "device"}
+ELSEWHERE |= {"freeze"}  # in test_warm_starts.py
 ELSEWHERE |= WorkerSettings.model_fields.keys()  # test_cluster
 SMALL = {"hidden": [8], "dim": 6, "cin": [3], "head_dim": 3, "pair_buckets": 1000, "trees": 4}
 BASE = {"epochs": 2, "batch_size": 32, "validations_per_epoch": 6, "patience": 99, "table_learning_rate": 1}
