@@ -59,7 +59,6 @@ def chart(lines):
         shapes.append(f'<path d="M{x(1)} {y}H{x(ratio.value)}" stroke="{colour}" stroke-width="12"/>')
         if ratio.target:
             shapes.append(f'<path d="M{x(ratio.target)} {y - 8}v16" stroke="black" stroke-width="2"/>')
-        end = x(max(1, ratio.value, ratio.target or 0)) + 6
-        shapes += [text(_LEFT - 8, y + 4, name, "end"), text(end, y + 4, str(ratio).strip("*"))]
+        shapes += [text(_LEFT - 8, y + 4, name, "end"), text(_WIDTH - 6, y + 4, str(ratio).strip("*"), "end")]
     frame = f'viewBox="0 0 {_WIDTH} {bottom + 10}" font-family="sans-serif" font-size="12"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {frame}>', *shapes, "</svg>\n"])
