@@ -1,6 +1,7 @@
 """Rows in memory, against the same rows in files."""
 
 import enum
+import json
 import re
 import uuid
 from datetime import date, datetime, timedelta
@@ -262,3 +263,21 @@ def test_prepare_names_the_frame_and_leaves_no_copy_of_it(tmp_path, monkeypatch)
         with pytest.raises(UserError, match=message):
             rec_dist.prepare(kind, given, tmp_path / "data", **settings)
     assert not list(tmp_path.iterdir())
+
+
+def test_lists_are_read_back_from_the_text_that_frames_write(tmp_path):
+    tags = [["New York", "a, b"], [], ["O'Brien"], ["[x]", None, "7"], None]
+    frame = pd.DataFrame({"tags": tags * 20, "past": [[1, 20], [-3], [], [4, 5, 6], [1]] * 20, "label": [0, 1] * 50})
+    rec_dist.prepare("table", frame, tmp_path / "data")
+    rec_dist.train(tmp_path / "data", "fm", tmp_path / "run", max_steps=3)
+    model = rec_dist.load(tmp_path / "run")
+    scores = model.predict(frame)
+    assert len(set(scores)) == len(tags)
+    for spelling in (repr, json.dumps, lambda entries: str(np.array(entries, object))):
+        frame[["tags", "past"]].map(spelling, na_action="ignore").to_csv(tmp_path / "rows.csv", index=False)
+        found = model.score(tmp_path / "rows.csv")
+        assert found.unseen == {}
+        assert found.scores == pytest.approx(scores, abs=1e-6)
+    for unclear in ("a|b", "[a, b]", "[1 2 ... 9]", r"['a\'b']"):
+        with pytest.raises(UserError, match="row 1, column tags: expected a list such as"):
+            model.predict({"tags": unclear, "past": []})

@@ -20,6 +20,7 @@ _EMPTY, _MISSING_NUMBERS = pa.scalar(""), pa.array(MISSING_NUMBERS)
 _BOOLEANS = pa.array(["True", "TRUE", "False", "FALSE"])
 _RESPELLED = (b" ", b".", b":", b"True", b"TRUE", b"False", b"FALSE")  # most ids have none of these
 _DAY = r"\d{4}-\d\d-\d\d"
+_ENTRY = r"""(?:'([^'\\\x1f]*)'|"([^"\\\x1f]*)"|(-?\d+(?:\.\d+)?)|None|null|nan)"""  # of a list that is written out
 _FLOAT_ID = "the id {} is stored as a float, which drops digits: store integers or text, or pass --numeric"
 
 Floats = NDArray[np.float64]
@@ -230,13 +231,23 @@ def as_lists_of_lengths(lists: pa.Array, lengths: NDArray[np.integer]) -> pa.Arr
 def _split(cells: pa.Array, separator: str | None) -> pa.Array:
     text = as_tokens(cells) if pa.types.is_floating(cells.type) else as_text(cells)
     if separator is None:
-        refuse(pc.binary_length(text), text, "expected a list, found {}: prepare with --separator to read it from text")
+        return _written_lists(text)
     if separator == ",":  # as PostgreSQL writes a list: {1,2}
         text = pc.replace_substring_regex(text, r"^\{([^{}]*)\}$", r"[\1]")
     if pc.any(bracketed := pc.starts_with(text, "[")).as_py():  # as pandas does, ['a', 'b'], or NumPy, padded: [ 1 20]
         bare = pc.replace_substring_regex(pc.replace_substring_regex(text, r"""[\[\]'"]""", ""), r"[ \r\n]{2,}|\n", " ")
         text = pc.if_else(bracketed, pc.replace_substring(bare, ", ", separator or " "), text)
     return pc.split_pattern(pc.ascii_trim(text, " "), separator or " ")
+
+
+def _written_lists(text: pa.Array) -> pa.Array:
+    """For a column that was prepared from real lists, whose ids may hold anything: only what is beyond doubt."""
+    sound = pc.match_substring_regex(text, rf"^\s*(\[\s*({_ENTRY}[\s,]+)*{_ENTRY}?\s*\])?\s*$")
+    reason = "expected a list such as ['a', 'b'] or [1, 2], found {}: prepare with --separator to read other text"
+    refuse(pc.invert(sound), text, reason)
+    inner = pc.replace_substring_regex(text, r"^\s*\[?\s*|\]\s*$", "")
+    marked = pc.replace_substring_regex(inner, rf"{_ENTRY}[\s,]*", "\x1f\\1\\2\\3")
+    return pc.split_pattern(pc.utf8_slice_codeunits(marked, 1), "\x1f")
 
 
 def unbracketed(cells: pa.Array) -> pa.Array:
