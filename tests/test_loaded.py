@@ -139,6 +139,17 @@ def test_what_a_model_cannot_do_is_refused(folder, kind, tmp_path):
         (lambda: rec_dist.recommend(folder / "export/kgat", user=1, explain=True), "an export of kgat"),
         (lambda: rec_dist.predict(folder / "export/fm", "in.csv", tmp_path / "out.csv", workers=2), "need a run"),
         (lambda: rec_dist.predict(fm.folder, CLICKS, tmp_path / "out.csv"), "rows in memory"),
+        (lambda: rec_dist.predict(tmp_path, "in.csv", tmp_path / "out.csv"), "is not a run or an export"),
+        (lambda: rec_dist.export(fm, tmp_path / "out"), "expected a path, found LoadedModel"),
+        (lambda: rec_dist.train(CLICKS, "fm", tmp_path / "out"), "expected a path, found DataFrame"),
+        (lambda: rec_dist.evaluate(folder / "run/fm", data=CLICKS), "expected a path, found DataFrame"),
+        (lambda: rec_dist.prepare(CLICKS, "table", tmp_path / "out"), "the format comes first"),
+        (lambda: fm.predict(CLICKS.to_dict("list")), "a dict is one row"),
+        (lambda: comirec.recommend(users="12"), "12: no such file of users"),
+        (lambda: comirec.recommend(users=LOG), "expected a list of ids, found DataFrame"),
+        (lambda: comirec.recommend(users=np.array(3)), "expected a list of ids"),
+        (lambda: comirec.recommend(histories=100), "expected a list of lists of ids, found int"),
+        (lambda: comirec.recommend(user=""), r"these users: \(missing\)"),
     ]:
         with pytest.raises(UserError, match=message):
             call()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from rec_dist.api.paths import PathLike
+from rec_dist.api.paths import PathLike, if_given
 from rec_dist.core.progress import Report, silent
 from rec_dist.core.storage import locate
 
@@ -29,6 +29,4 @@ def export(
     from rec_dist.engine.runs import Run
     from rec_dist.exporting import pipeline
 
-    return pipeline.export(
-        Run.open(locate(run)), locate(out), tables, locate(data) if data else None, overwrite, report
-    )
+    return pipeline.export(Run.open(locate(run)), locate(out), tables, if_given(data), overwrite, report)

@@ -1,8 +1,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from rec_dist.core.errors import UserError
-from rec_dist.core.s3 import S3Path
 from rec_dist.core.storage import Location, locate
 
 PathLike = str | Path  # an S3 URI is given as text
@@ -10,10 +8,12 @@ PathLike = str | Path  # an S3 URI is given as text
 
 def as_locations(files: PathLike | Sequence[PathLike]) -> list[Location]:
     names = [files] if isinstance(files, PathLike | Mapping) or not isinstance(files, Iterable) else list(files)
-    for name in names:
-        if not isinstance(name, PathLike | S3Path):
-            raise UserError(f"expected a path or a list of paths, found {type(name).__name__}")
     return [locate(name) for name in names]
+
+
+def if_given(name: PathLike | None) -> Location | None:
+    """Without asking for its truth, which a frame in place of a path does not have."""
+    return None if name is None or (isinstance(name, str) and not name) else locate(name)
 
 
 def as_names(names: str | Sequence[str]) -> list[str]:

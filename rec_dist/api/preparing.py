@@ -53,6 +53,8 @@ def prepare(
     from rec_dist.preparation.earlier import Earlier
     from rec_dist.preparation.frame_files import frame_files
 
+    if not isinstance(kind, str):
+        raise UserError('the format comes first, as in prepare("table", rows, "data")')
     if workers is not None and workers < 1:
         raise UserError(f"--workers {workers}: expected 1 or more")
     if extend and not like:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from rec_dist.api.paths import PathLike, as_locations, as_names
+from rec_dist.api.paths import PathLike, as_locations, as_names, if_given
 from rec_dist.core.errors import UserError
 from rec_dist.core.outputs import staged_file
 from rec_dist.core.progress import Report, silent
@@ -38,7 +38,7 @@ def compare(
     from rec_dist.launchers import connected
     from rec_dist.reports.comparing import named_runs, refuse_unlike
 
-    opened, rows = named_runs(as_locations(runs)), locate(data) if data else None
+    opened, rows = named_runs(as_locations(runs)), if_given(data)
     if len(opened) < 2:
         raise UserError("compare takes two runs or more: for one, use `rec-dist evaluate`")
     refuse_unlike(_alike(opened, split, rows), split)
@@ -72,7 +72,7 @@ def report(
     file, opened = locate(out), named_runs(as_locations(runs))
     if file.suffix not in (".html", ".htm") or file.is_dir():
         raise UserError(f"--out {out}: name a file that ends in .html")
-    columns, rows = None if by is None else as_names(by), locate(data) if data else None
+    columns, rows = None if by is None else as_names(by), if_given(data)
     address = cluster_for(address, workers)
     with staged_file(file, overwrite) as staging, connected(address) as hardware:
         alike = [

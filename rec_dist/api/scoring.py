@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from rec_dist.api.paths import PathLike, as_locations, as_names
+from rec_dist.api.paths import PathLike, as_locations, as_names, if_given
 from rec_dist.core.errors import UserError
 from rec_dist.core.outputs import staged_file
 from rec_dist.core.progress import Report, silent
@@ -44,7 +44,7 @@ def evaluate(
     from rec_dist.serving.scoring import machine_settings
 
     settings = machine_settings(settings) | {"device": device, "cutoffs": cutoffs, "diversity": diversity}
-    opened, rows = Run.open(locate(run)), locate(data) if data else None
+    opened, rows = Run.open(locate(run)), if_given(data)
     address = cluster_for(address, workers)
     with connected(address) as hardware:
         trial = Trial.of(opened, split, rows, as_names(by), workers, hardware=hardware, **settings)

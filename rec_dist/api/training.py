@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, overload
 
-from rec_dist.api.paths import PathLike, as_names
+from rec_dist.api.paths import PathLike, as_names, if_given
 from rec_dist.api.reporting import compare
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Report, silent
@@ -63,7 +63,7 @@ def train(
         trust(source)
     settings = overlay(read_config(config), settings)
     address = cluster_for(address, workers)
-    beginning = Beginning(resume, overwrite, locate(init) if init else None, {} if vectors is None else vectors)
+    beginning = Beginning(resume, overwrite, if_given(init), {} if vectors is None else vectors)
     with connected(address) as hardware:
         if len(models) < 2:
             plan = planned_run(rows, models[0], folder, settings, workers, beginning, hardware)

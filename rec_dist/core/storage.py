@@ -22,6 +22,8 @@ def locate(name: str | Location) -> Location:
     """What the user has named."""
     if isinstance(name, S3Path):
         return name
+    if not isinstance(name, str | os.PathLike):
+        raise UserError(f"expected a path, found {type(name).__name__}")
     uri = re.fullmatch(r"s3://(\w.*)", str(name))
     if uri and (path := S3Path(PurePosixPath(uri[1])).resolve()).parts[:1] == (uri[1].split("/")[0],):
         return path

@@ -34,6 +34,8 @@ class FrameFiles:
             if not setting and self._kind in _TEXT_FORMATS:
                 raise UserError(f"{self._kind} is a format of files: prepare a frame as `table` or `interactions`")
             return [self._saved(given, title)]
+        if not setting and isinstance(given, Mapping):
+            raise UserError("expected a path, a frame or a list of dicts: make a frame of a dict of columns")
         if not isinstance(given, list | tuple) or not any(map(is_in_memory, given)):
             return given
         return [self._saved(part, f"{title} [{n}]") if is_in_memory(part) else part for n, part in enumerate(given)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -40,7 +40,10 @@ class _Part(NamedTuple):
 
 
 def is_export(folder: Location) -> bool:
-    return (folder / Manifest.file_name).is_file()
+    """Or else a run."""
+    if not ((found := (folder / Manifest.file_name).is_file()) or (folder / "run.json").is_file()):
+        raise UserError(f"{folder} is not a run or an export: it has no run.json and no {Manifest.file_name}")
+    return found
 
 
 class LoadedModel:
@@ -131,7 +134,7 @@ class LoadedModel:
         if history is not None:
             histories = [history.split(",") if isinstance(history, str) else history]
         if histories is not None:
-            return self._recommender.for_histories(list(histories), wishes, report)
+            return self._recommender.for_histories(histories, wishes, report)
         if isinstance(users, str | os.PathLike):
             users = read_users(locate(os.fspath(users)))
         return self._recommender.for_users([user] if users is None else users, wishes, report)
@@ -167,7 +170,15 @@ class LoadedModel:
         if rows and all(isinstance(name, str | os.PathLike) for name in rows):
             files = RawFiles.find([locate(os.fspath(name)) for name in rows])
             return self._scored_blocks(self._encoder.parser.blocks(files))
+        if len(rows) == 1 and self._holds_columns(rows[0]):
+            raise UserError("a dict is one row: make a frame of a dict of columns")
         return self._scored_frame(Frame(rows, ROWS))
+
+    def _holds_columns(self, row: Any) -> bool:
+        """Whether it has several values wherever a row has one."""
+        single = [field.raw_column for field in self.schema.fields if not field.multi and field.part is None]
+        values = [row.get(name) for name in single] if isinstance(row, dict) else []
+        return bool(values) and all(isinstance(value, Sized) and not isinstance(value, str | bytes) for value in values)
 
     def _scored_together(self, records: Sequence[Record], title: str) -> list[_Part]:
         if not (0 < len(records) <= _FEW_ROWS and (columns := self._encoder.records(records))):
@@ -196,8 +207,6 @@ def _open(folder: Location, device: str) -> Scorer:
         if device not in ("auto", "cpu"):
             raise UserError(f"setting device={device}: an export scores on the CPU")
         return open_export(folder.resolve())
-    if not (folder / "run.json").is_file():
-        raise UserError(f"{folder} is not a run or an export: it has no run.json and no {Manifest.file_name}")
     from rec_dist.engine.runs import Run
     from rec_dist.serving.run_scorer import RunScorer
 

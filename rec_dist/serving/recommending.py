@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral, Real
@@ -22,7 +22,7 @@ from rec_dist.data.scorers import Floats, Scorer
 from rec_dist.data.vocabularies import load_vocabulary
 from rec_dist.preparation.encoding import Vocabulary
 from rec_dist.preparation.keys import Codes
-from rec_dist.serving.raw_ids import first_few, tokens_of
+from rec_dist.serving.raw_ids import check_list, first_few, tokens_of
 
 if TYPE_CHECKING:
     from rec_dist.serving.explaining import AttentionPath, Explainer
@@ -57,6 +57,8 @@ class _Queries(NamedTuple):
 def read_users(path: Location) -> list[str]:
     try:
         return [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+    except FileNotFoundError:
+        raise UserError(f"{path}: no such file of users. For one user, give --user") from None
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text") from None
 
@@ -82,12 +84,13 @@ class Recommender:
         if diversity and not self._sequences.category:
             raise UserError("setting diversity has no effect without categories: prepare with --meta or --items")
 
-    def for_histories(self, histories: Sequence[Any], wishes: Wishes, report: Report) -> list[Recommendation]:
+    def for_histories(self, histories: Any, wishes: Wishes, report: Report) -> list[Recommendation]:
         if self._scorer.schema.graph:
             place = self._scorer.folder
             raise UserError(
                 f"{place} knows users by their place in the graph, not by a history: give --user or --users"
             )
+        check_list(histories, "the histories", "lists of ids")
         tokens = [tokens_of(history, "the history") for history in histories]
         results: list[Recommendation] = []
         for part in _parts(len(tokens), report):
