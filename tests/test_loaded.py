@@ -219,3 +219,22 @@ def test_the_manuals_python_works_as_written(tmp_path, monkeypatch):
         exec(block, names)
     assert names["frame"]["score"].between(0, 1).all()
     assert (len(names["found"].items), len(names["vectors"])) == (5, 50)
+
+
+@both
+def test_every_kept_column_is_written_and_a_change_to_one_is_told(cli, folder, kind, tmp_path):
+    rows = CLICKS[:3].assign(video=["-abc", "-5", "@x"], note=None)
+    rows.to_parquet(tmp_path / "in.parquet")
+    words = "predict", folder / kind / "fm", tmp_path / "in.parquet", "--keep", "video, note,", "--keep", "user"
+    warnings = cli(*words, "--out", tmp_path / "out.csv")[2]
+    assert "--keep video: an apostrophe stands before 2 of its values" in warnings
+    assert warnings.count("warning") == 1
+    assert list(pd.read_csv(tmp_path / "out.csv")) == ["video", "note", "user", "score"]
+    assert "warning" not in cli(*words, "--out", tmp_path / "out.parquet")[2]
+    assert list(pd.read_parquet(tmp_path / "out.parquet")["video"]) == list(rows["video"])
+
+
+def test_an_unseen_weekday_is_told_as_such(tmp_path):
+    rec_dist.prepare("table", CLICKS[["label"]].assign(when="2024-05-31 10:00"), tmp_path / "data", dates="when")
+    rec_dist.train(tmp_path / "data", "lr", tmp_path / "run", max_steps=1)
+    assert rec_dist.load(tmp_path / "run").score({"when": "2024-06-01 10:30"}).unseen == {"when_weekday": 1}

@@ -74,7 +74,7 @@ def predict(
     if is_in_memory(raw):
         raise UserError("predict goes from files to a file: for rows in memory, use load(run).predict(rows)")
     folder, file = locate(run), locate(out)
-    keep = list(dict.fromkeys(keep.split(",") if isinstance(keep, str) and keep else keep))
+    keep = list(dict.fromkeys(as_names(keep)))
     if is_export(folder):
         if workers not in (None, 1) or address or settings:
             raise UserError(

@@ -84,11 +84,11 @@ class RawEncoder:
 
 
 def unseen_ids(fields: Sequence[Field], columns: Columns) -> Counter[str]:
-    """For each raw column that has any, how many of its ids the vocabulary lacks."""
+    """For each raw column that has any, how many of its ids the vocabulary lacks. A date's parts count apart."""
     counts: Counter[str] = Counter()
     for field in fields:
         if field.kind == "category" and field.has_vocabulary:
             ids = columns[field.name].flatten().to_numpy() if field.multi else columns[field.name]
             if count := int(np.count_nonzero(ids == field.size - 1)):
-                counts[field.raw_column] += count
+                counts[field.name if isinstance(field.part, str) else field.raw_column] += count
     return counts

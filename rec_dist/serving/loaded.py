@@ -96,7 +96,7 @@ class LoadedModel:
         files, rows, done, unseen = RawFiles.find(raw), 0, 0, Counter[str]()
         check_output(out, files.paths, keep)
         total = files.stored_bytes
-        with staged_file(out, overwrite) as staging, score_writer(staging, out.suffix) as write:
+        with staged_file(out, overwrite) as staging, score_writer(staging, out.suffix, report) as write:
             for columns, scores, block in self._scored_blocks(self._encoder.parser.blocks(files, keep)):
                 assert block
                 write(score_table(block.kept(keep) if keep else {}, scores, out.suffix))

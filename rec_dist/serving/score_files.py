@@ -1,6 +1,7 @@
 """Scores as CSV or Parquet, beside any columns kept from the input."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
@@ -12,11 +13,17 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from rec_dist.core.errors import UserError
+from rec_dist.core.printing import printable
+from rec_dist.core.progress import Message, Report
 from rec_dist.core.storage import Location, open_output
 from rec_dist.preparation.blocks import Cells
 from rec_dist.preparation.cells import as_written
 
 SCORE = "score"
+_APOSTROPHE = (
+    "an apostrophe stands before {:,} of its values, which a spreadsheet would run as formulas. "
+    "A .parquet file keeps them unchanged"
+)
 
 Write = Callable[[pa.Table], None]
 
@@ -32,18 +39,20 @@ def check_output(out: Location, raw: Sequence[Location], keep: Sequence[str]) ->
 
 def score_table(kept: Cells, scores: NDArray[np.float64], suffix: str) -> pa.Table:
     if suffix == ".csv":
-        kept = {name: _without_formulas(as_written(column)) for name, column in kept.items()}
+        kept = {name: as_written(column) for name, column in kept.items()}
     return pa.table(kept | {SCORE: scores})
 
 
 @contextmanager
-def score_writer(path: Location, suffix: str) -> Iterator[Write]:
+def score_writer(path: Location, suffix: str, report: Report) -> Iterator[Write]:
     """The file is opened by the first table, whose columns' types Parquet keeps."""
     with ExitStack() as stack:
-        writer, layout = None, None
+        writer, layout, changed = None, None, Counter[str]()
 
         def write(table: pa.Table) -> None:
             nonlocal writer, layout
+            if suffix == ".csv":
+                table = _without_formulas(table, changed)
             if writer is None:
                 file = stack.enter_context(open_output(path))
                 writer, layout = stack.enter_context(_open(file, suffix, table.schema)), table.schema
@@ -53,6 +62,8 @@ def score_writer(path: Location, suffix: str) -> Iterator[Write]:
                 raise UserError(f"--keep: the input files differ in a column's type; write a .csv ({error})") from None
 
         yield write
+    for name, count in (+changed).items():
+        report(Message(f"warning: --keep {printable(name)}: {_APOSTROPHE.format(count)}"))
 
 
 def _open(file: pa.NativeFile, suffix: str, layout: pa.Schema) -> pq.ParquetWriter | pyarrow.csv.CSVWriter:
@@ -63,8 +74,13 @@ def _open(file: pa.NativeFile, suffix: str, layout: pa.Schema) -> pq.ParquetWrit
     return pyarrow.csv.CSVWriter(file, layout, write_options=options)
 
 
-def _without_formulas(column: pa.Array) -> pa.Array:
+def _without_formulas(table: pa.Table, changed: Counter[str]) -> pa.Table:
     """Put an apostrophe before what a spreadsheet would run as a formula. Signed numbers stay as they are."""
-    formula = pc.match_substring_regex(column, r"^[=+\-@\t\r]")
-    number = pc.match_substring_regex(column, r"^[+-][\d.]+([eE][+-]?\d+)?$")
-    return pc.if_else(pc.and_not(formula, number), pc.binary_join_element_wise("'", column, ""), column)
+    for place, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+        if name != SCORE:
+            number = pc.match_substring_regex(column, r"^[+-][\d.]+([eE][+-]?\d+)?$")
+            formula = pc.and_not(pc.match_substring_regex(column, r"^[=+\-@\t\r]"), number)
+            changed[name] += pc.sum(formula, min_count=0).as_py()
+            guarded = pc.if_else(formula, pc.binary_join_element_wise("'", column, ""), column)
+            table = table.set_column(place, name, guarded)
+    return table

@@ -53,7 +53,7 @@ def predict(
     network = best_network(run, job, ranks)
     network.task.eval()
     count, reader = 0, RawReader(run, raw, ranks, labelled=False, keep=keep)
-    with score_writer(out, suffix) as to_file, in_order_of_ranks(to_file, ranks) as write:
+    with score_writer(out, suffix, report) as to_file, in_order_of_ranks(to_file, ranks) as write:
 
         def write_scores(block: Block | None, logits: Tensor) -> None:
             if block:
