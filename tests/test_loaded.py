@@ -238,3 +238,17 @@ def test_an_unseen_weekday_is_told_as_such(tmp_path):
     rec_dist.prepare("table", CLICKS[["label"]].assign(when="2024-05-31 10:00"), tmp_path / "data", dates="when")
     rec_dist.train(tmp_path / "data", "lr", tmp_path / "run", max_steps=1)
     assert rec_dist.load(tmp_path / "run").score({"when": "2024-06-01 10:30"}).unseen == {"when_weekday": 1}
+
+
+def test_a_loaded_export_outlives_its_folder(folder, tmp_path):
+    calls = [
+        ("fm", lambda model: model.predict(CLICKS).tolist()),
+        ("din", lambda model: model.predict({"item": 101, "history": [100, 102]}).tolist()),
+        ("din", lambda model: model.embeddings("category").to_arrow()),
+        ("comirec-sa", lambda model: model.recommend(user=1, diversity=0.1)),
+        ("kgat", lambda model: model.recommend(user=1)),
+    ]
+    for name, call in calls:
+        model = rec_dist.load(shutil.copytree(folder / "export" / name, tmp_path / name))
+        shutil.rmtree(tmp_path / name)
+        assert call(model) == call(rec_dist.load(folder / "export" / name))

@@ -14,7 +14,7 @@ from rec_dist.core.storage import Location, copy_file
 from rec_dist.data.entries import as_lists
 from rec_dist.data.histories import load_categories
 from rec_dist.data.scorers import Floats, Found, Scorer
-from rec_dist.data.shards import Columns
+from rec_dist.data.shards import Columns, blank_row
 from rec_dist.exports.feeding import Feeder
 from rec_dist.exports.graph import Graph
 from rec_dist.exports.manifest import GRAPH, WEIGHTS, Manifest, checksum
@@ -30,19 +30,26 @@ def open_export(folder: Location) -> Scorer:
 
 
 class ExportScorer:
+    """It reads or maps its files at once, as the next export may replace the folder while this one serves."""
+
     def __init__(self, folder: Location) -> None:
         self._manifest = manifest = Manifest.load(folder)
         self.folder, self.schema, self.model = folder.resolve(), Schema.load(folder), manifest.model
         local = self._on_disk([WEIGHTS, GRAPH] if manifest.inputs else [WEIGHTS])
         self._tables = map_tables(local / WEIGHTS)
+        self._categories: NDArray[np.int32] | None = None
         if not manifest.inputs:
             return
         if self.schema.for_retrieval:
+            if self.schema.sequences and self.schema.sequences.category:
+                self._categories = load_categories(folder, self.schema)
             self._graph = Graph(local / GRAPH, Feeder(manifest.inputs, self.schema, "sum"))
             return
         derivation = manifest.derivation
         forest = Forest.load(folder) if derivation.leaves else None
         transform = transform_for(self.schema, derivation, self.folder, forest)
+        if self.schema.sequences:
+            transform(blank_row(self.schema))  # which reads the items' categories
         feed = Feeder(manifest.inputs, transform.schema, derivation.pooling)
         self._graph = Graph(local / GRAPH, lambda columns: feed(transform(columns)))
 
@@ -59,7 +66,7 @@ class ExportScorer:
 
     def search(self, queries: Floats, top: int, seen: pa.Array | None, diversity: float | None) -> Found:
         diversity = self._manifest.diversity if diversity is None else diversity
-        if not (diversity and self.schema.sequences and self.schema.sequences.category):
+        if not diversity or self._categories is None:
             return search(self._items, queries, top, seen)
         return search(self._items, queries, top, seen, diversity, self._categories)
 
@@ -68,10 +75,6 @@ class ExportScorer:
         """Without the rows for a missing and an unseen id."""
         rows = self._manifest.tables[self.schema.fields[0].table]
         return restored_vectors(self._tables, slice(rows.first + 1, rows.first + rows.count - 1))
-
-    @cached_property
-    def _categories(self) -> NDArray[np.int32]:
-        return load_categories(self.folder, self.schema)
 
     def _on_disk(self, names: list[str]) -> Path:
         """A folder in which these files are sound, and can be mapped."""

@@ -13,7 +13,7 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.inputs import Ids, Rows
 from rec_dist.core.outputs import staged_file
 from rec_dist.core.progress import Progress, Report, silent
-from rec_dist.core.schema import Field, Schema
+from rec_dist.core.schema import Schema
 from rec_dist.core.storage import Location, locate
 from rec_dist.data.scorers import Scorer
 from rec_dist.data.shards import Columns
@@ -52,8 +52,12 @@ class LoadedModel:
     def __init__(self, folder: Location, device: str = "cpu") -> None:
         self._device, self._scorer = device, _open(folder, device)
         self._encoder = RawEncoder(self.folder, self.schema)
-        vocabularies = self._encoder.encoder.vocabularies
-        self._recommender = Recommender(self._scorer, vocabularies["item"]) if self.schema.for_retrieval else None
+        self._vocabularies, self._recommender = dict(self._encoder.encoder.vocabularies), None
+        if (sequences := self.schema.sequences) and (category := sequences.category):
+            self._vocabularies[category.table] = Vocabulary(load_vocabulary(self.folder, category))
+        if sequences and self.schema.for_retrieval:
+            self._recommender = Recommender(self._scorer, self._vocabularies["item"])
+            self._vocabularies[sequences.user.table] = self._recommender.users
 
     @property
     def folder(self) -> Location:
@@ -141,18 +145,13 @@ class LoadedModel:
 
     def embeddings(self, name: str, ids: Ids | None = None) -> Vectors:
         """The vectors of a categorical column, or of "item", "user" or "category": for these raw `ids`, or for all."""
-        return vectors_of(self._scorer, name, ids, self._vocabulary, self._recommender)
+        return vectors_of(self._scorer, name, ids, self._vocabularies, self._recommender)
 
     def __repr__(self) -> str:
         return f"<{self.name} from {self.folder}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LoadedModel, (self.folder, self._device)
-
-    def _vocabulary(self, field: Field) -> Vocabulary:
-        if self._recommender and field.name == "user":
-            return self._recommender.users
-        return self._encoder.encoder.vocabularies.get(field.table) or Vocabulary(load_vocabulary(self.folder, field))
 
     def _scored(self, rows: Any) -> Iterable[_Part]:
         check_scores_raw_rows(self.folder, self.schema)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -67,10 +66,8 @@ class Recommender:
     def __init__(self, scorer: Scorer, items: Vocabulary) -> None:
         assert scorer.schema.sequences
         self._scorer, self._sequences, self._items = scorer, scorer.schema.sequences, items
-
-    @cached_property
-    def users(self) -> Vocabulary:
-        return Vocabulary(load_vocabulary(self._scorer.folder, self._sequences.user))
+        self.users = Vocabulary(load_vocabulary(scorer.folder, self._sequences.user))
+        self._histories = Histories.load(scorer.folder, scorer.schema)
 
     def check(self, wishes: Wishes) -> None:
         if not isinstance(wishes.top, Integral) or isinstance(wishes.top, bool) or wishes.top < 1:
@@ -122,10 +119,6 @@ class Recommender:
             return self._scorer.vectors("user", ids)
         parts = np.array_split(ids, -(-len(ids) // BATCH_SIZE))
         return np.concatenate([self._scorer.interests(self._items_of(part, self._histories.lengths)) for part in parts])
-
-    @cached_property
-    def _histories(self) -> Histories:
-        return Histories.load(self._scorer.folder, self._scorer.schema)
 
     def _items_of(self, users: Codes, lengths: NDArray[np.integer]) -> pa.Array:
         """Each user's first items, as many as `lengths` has for that user."""

@@ -1,6 +1,6 @@
 """A table's vectors by raw id."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.inputs import Ids
-from rec_dist.core.schema import Field
 from rec_dist.core.settings import refuse_unknown
 from rec_dist.data.scorers import Floats, Scorer
 from rec_dist.data.scoring_files import scoring_fields
@@ -61,7 +60,7 @@ def vectors_of(
     scorer: Scorer,
     name: str,
     ids: Ids | None,
-    vocabulary: Callable[[Field], Vocabulary],
+    vocabularies: Mapping[str, Vocabulary],
     recommender: Recommender | None,
 ) -> Vectors:
     """`name` is a field's, or else its column's. Only a `recommender` has vectors for users that are no column."""
@@ -70,7 +69,7 @@ def vectors_of(
     refuse_unknown([name], fields, "column of ids")
     field, tokens = fields[name], None if ids is None else tokens_of(ids, "the ids")
     if not field.hashed:
-        tokens, rows = _rows(vocabulary(field), tokens, name)
+        tokens, rows = _rows(vocabularies[field.table], tokens, name)
     elif tokens is None:
         raise UserError(f"column {name} is hashed, and so has no list of its ids: pass `ids`")
     else:
