@@ -61,6 +61,8 @@ def _staged_on_disk(out: Path) -> Iterator[Path]:
         staging.rename(out)
         shutil.rmtree(old, ignore_errors=True)
     finally:
+        if old.exists() and not out.exists():  # stopped between the two renames
+            old.rename(out)
         shutil.rmtree(staging, ignore_errors=True)
 
 
