@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -225,3 +226,90 @@ def test_comirecs_own_files_are_renumbered_by_raw_id(tmp_path):
     prepare("comirec", tmp_path / "1/comirec", tmp_path / "data", like=tmp_path / "0", extend=True)
     assert vocabulary(tmp_path / "data", "item")[:25] == vocabulary(tmp_path / "0", "item")
     assert pairs_of(tmp_path / "data") == pairs_of(tmp_path / "1")
+
+
+@pytest.fixture
+def linked(tmp_path):
+    """A graph of day 0, and one of both days whose links lack the items that have gone. Returns the messages."""
+    triples = save(tmp_path / "facts.csv", [{"head": f"e{n}", "relation": "is", "tail": n % 3} for n in range(40)])
+    rows, messages = [], []
+    for day, given in enumerate([{"user": "who", "item": "what"}, {"like": tmp_path / "0", "extend": True}]):
+        links = [{"what": f"i{n}", "entity": f"e{n}"} for n in range(5 * day, 5 * day + 25)]
+        rows += interaction_rows(day)
+        raw, given["links"] = save(tmp_path / f"{day}.csv", rows), save(tmp_path / f"links{day}.csv", links)
+        prepare("kgat", raw, tmp_path / str(day), triples=triples, report=messages.append, **given)
+    return messages
+
+
+def test_a_graph_holds_out_no_pair_that_the_earlier_one_had_in_training(linked, tmp_path):
+    before, now = pairs_of(tmp_path / "0"), pairs_of(tmp_path / "1")
+    assert {now[pair] for pair, split in before.items() if split == 0} == {0}
+    assert set(now.values()) == {0, 1, 2}
+    assert "interactions to hold out stay in training" in str(linked)
+
+
+def test_an_item_that_the_links_no_longer_list_keeps_its_entity(linked, tmp_path):
+    data = tmp_path / "1"
+    entities, nodes = vocabulary(data, "entity"), Graph.load(data, Schema.load(data)).item_nodes[1:-1]
+    assert [entities[node - 1] for node in nodes] == [f"e{item[1:]}" for item in vocabulary(data, "item")]
+
+
+def test_new_items_without_a_catalogue_are_reported_and_an_idle_cap_is_refused(tmp_path):
+    old, raw, messages = tmp_path / "0", interaction_day(tmp_path, 1), []
+    prepare(
+        "interactions", interaction_day(tmp_path, 0), old, protocol="din", items=catalogue_day(tmp_path, 0), **COLUMNS
+    )
+    prepare("interactions", raw, tmp_path / "1", like=old, extend=True, report=messages.append)
+    assert f"25 items keep their category from {old}, and 5 have none" in str(messages)
+    with pytest.raises(UserError, match=r"max_ids.* has no effect without --extend"):
+        prepare("interactions", raw, tmp_path / "2", like=old, max_ids=3)
+
+
+def test_a_gap_is_refused_where_the_inherited_ratios_hold_nothing_out(first, tmp_path):
+    prepare("table", click_day(tmp_path, 1), tmp_path / "1", like=first, **ALL)
+    with pytest.raises(UserError, match="gap has no effect"):
+        prepare("table", click_day(tmp_path, 2), tmp_path / "2", like=tmp_path / "1", gap=9)
+
+
+@pytest.mark.parametrize("folder", ["vocabularies", "counts"])
+def test_what_the_earlier_data_lacks_is_named(first, tmp_path, folder):
+    like = shutil.copytree(first, tmp_path / "like", ignore=shutil.ignore_patterns(folder))
+    with pytest.raises(UserError, match=f"lacks {folder}/"):
+        prepare("table", click_day(tmp_path, 1), tmp_path / "data", like=like)
+
+
+def test_a_day_that_is_repeated_in_place_is_noticed(first, tmp_path):
+    data, raw = shutil.copytree(first, tmp_path / "data"), click_day(tmp_path, 1)
+    for repeated in (False, True):
+        messages = []
+        prepare("table", raw, data, like=data, extend=True, overwrite=True, report=messages.append)
+        assert ("may now count twice" in str(messages)) == repeated
+
+
+def test_data_survives_an_interrupt_just_as_it_is_replaced(first, tmp_path, monkeypatch):
+    data, rename = shutil.copytree(first, tmp_path / "data"), Path.rename
+
+    def interrupted(path, target):
+        if ".partial-" in path.name:
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    monkeypatch.setattr(Path, "rename", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        prepare("table", click_day(tmp_path, 1), data, like=data, extend=True, overwrite=True)
+    assert contents(data) == contents(first)
+
+
+@pytest.mark.parametrize(
+    ("split", "given", "kept"),
+    [("user", "test", "user"), ("random", "valid", "random"), ("folds", "test", "time"), ("random", "gap", "time")],
+)
+def test_the_split_outlasts_a_day_with_other_held_out_rows_if_it_goes_with_them(tmp_path, split, given, kept):
+    prepare("table", click_day(tmp_path, 0), tmp_path / "0", split=split, group="shop", **CLICK_ROLES)
+    own = {given: 5 if given == "gap" else click_day(tmp_path, 3)}
+    for day, settings in ((1, own), (2, {})):
+        schema = prepare(
+            "table", click_day(tmp_path, day), tmp_path / str(day), like=tmp_path / str(day - 1), **settings
+        )
+        assert schema.prepared_with["split"] == kept
+        assert schema.splits["valid"].rows

@@ -51,6 +51,13 @@ class Histories:
         sizes = np.stack([self.valid_from, self.test_from - self.valid_from, self.lengths - self.test_from], axis=1)
         return np.repeat(np.tile(np.arange(len(SPLITS), dtype=np.uint8), len(sizes)), sizes.ravel())
 
+    def times_in_training(self, users: NDArray[np.integer], items: NDArray[np.integer]) -> Ints:
+        """For each of these pairs of ids."""
+        training = self.parts == 0
+        pairs = np.sort((self.owners[training].astype(np.int64) + 1) << 32 | self.items[training])
+        asked = users.astype(np.int64) << 32 | items
+        return np.searchsorted(pairs, asked, "right") - np.searchsorted(pairs, asked)
+
     def targets(self, split: str, protocol: str, by_user: bool) -> tuple[Ints, Ints]:
         """For each user, the first position to predict in `split`, and how many there are."""
         cuts: list[NDArray[np.integer]] = [np.zeros_like(self.lengths), self.valid_from, self.test_from, self.lengths]

@@ -43,7 +43,11 @@ def _read(folder: Location, field: Field) -> bytes:
 
 
 def _path(folder: Location, field: Field) -> Location:
-    return folder / _FOLDER / file_name(field)
+    return folder / vocabulary_file(field)
+
+
+def vocabulary_file(field: Field) -> str:
+    return f"{_FOLDER}/{file_name(field)}"
 
 
 def file_name(field: Field) -> str:

@@ -11,7 +11,7 @@ from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Report
 from rec_dist.core.schema import Field, Schema
 from rec_dist.core.storage import Location
-from rec_dist.data.vocabularies import load_vocabulary
+from rec_dist.data.vocabularies import load_vocabulary, vocabulary_file
 from rec_dist.preparation.encoding import Vocabulary
 from rec_dist.preparation.files import absolute
 from rec_dist.preparation.waiting import Waiting
@@ -28,9 +28,9 @@ class Earlier:
     @classmethod
     def open(cls, folder: Location, extend: bool) -> Self:
         schema = Schema.load(folder)
-        for stored in (*schema.waiting.values(), *(schema.sequences.shards if schema.sequences else ())):
-            if not (folder / stored.path).is_file():
-                raise UserError(f"--like {folder} lacks {stored.path}: name a folder that `prepare` made, and no run")
+        for name in _needed_files(schema):  # now, and not once all rows have been read
+            if not (folder / name).is_file():
+                raise UserError(f"--like {folder} lacks {name}: name a folder that `prepare` made, and no run")
         return cls(absolute(folder), schema, extend)
 
     def field(self, name: str) -> Field | None:
@@ -48,6 +48,14 @@ class Earlier:
         if not self.extend:
             return known
         return Vocabulary(pa.concat_arrays([known.values, values.filter(known.known_ids(values) == 0)]))
+
+
+def _needed_files(schema: Schema) -> list[str]:
+    shards = [*schema.waiting.values()]
+    shards += [*schema.sequences.shards, schema.sequences.items] if schema.sequences else []
+    shards += [schema.graph.user_nodes, schema.graph.item_nodes] if schema.graph else []
+    vocabularies = [vocabulary_file(field) for field in schema.named_fields.values() if field.has_vocabulary]
+    return [shard.path for shard in shards] + vocabularies
 
 
 def report_unknown(known: NDArray[np.bool_], what: str, report: Report) -> None:

@@ -13,7 +13,6 @@ from rec_dist.preparation.settings import PrepareSettings, SplitSettings
 _ADMITTING = ("min_count", "max_ids", "max_waiting")
 _ENCODING = ("protocol", "hash_buckets", "dense", "dense_transform", "dense_position")
 _READING = ("label", "weight", "time", "session", "group", "date_format", "decimal")
-_CHOOSING_THE_SPLIT = {"split", "cuts", "gap", "valid", "test"}
 _ROLES = ("categorical", "numeric", "multi", "history", "dates", "ignore")
 
 AnySettings = PrepareSettings | HistorySettings
@@ -42,13 +41,16 @@ def settings_like(
     settings = settings_type.parse(known | dict(given))
     if "max_ids" in given:
         settings = settings.model_copy(update={"max_ids": recorded.get("max_ids", {}) | vars(settings)["max_ids"]})
-    if not (earlier.extend or schema.sequences):
-        fixed |= {name: recorded.get(name) for name in _ADMITTING}
+    if not earlier.extend:  # in histories, min_count also picks the users
+        fixed |= {name: recorded.get(name) for name in _ADMITTING if name != "min_count" or not schema.sequences}
     for name in sorted(given.keys() & fixed.keys()):
         if _spelled(value := getattr(settings, name)) != _spelled(fixed[name]):
             reason = "has no effect without --extend" if name in _ADMITTING else "cannot change with --like"
             raise UserError(f"setting {name}={value} {reason}: {earlier.folder} has {fixed[name] or 'none'}")
-    return settings.model_copy(update=_shares(settings, schema, given))
+    shares = _shares(settings, schema, given)
+    if "gap" in given and "ratios" in shares and not any(shares["ratios"][1:]):
+        raise UserError(f"setting gap has no effect: like {earlier.folder}, no rows are held out; add --ratios")
+    return settings.model_copy(update=shares)
 
 
 def plan_like(earlier: Earlier, settings: PrepareSettings) -> Plan:
@@ -72,8 +74,14 @@ def _check_format(earlier: Earlier, kind: str, of_histories: bool) -> None:
 
 
 def _split(schema: Schema, given: Mapping[str, Any]) -> dict[str, Any]:
-    split = (schema.prepared_with or {}).get("split")
-    if given.keys() & _CHOOSING_THE_SPLIT or ("user" in given and not schema.sequences):
+    """The earlier one, unless what is `given` names another or rules it out."""
+    split, ready_made = (schema.prepared_with or {}).get("split"), given.keys() & {"valid", "test"}
+    if "split" in given or ("user" in given and not schema.sequences):
+        return {}
+    if given.keys() & {"cuts", "gap"} and split not in ("time", "time-session"):
+        return {}
+    cuts_all_rows = split in (("last", "no-valid", "user") if schema.sequences else ("folds",))
+    if (ready_made and cuts_all_rows) or (schema.sequences and len(ready_made) == 2):
         return {}
     if "ratios" in given and split in ("folds", "last", "no-valid"):  # these have shares of their own
         return {"split": "random"} if split == "folds" else {}

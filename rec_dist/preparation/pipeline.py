@@ -64,6 +64,8 @@ def prepare(
         check_replaceable(out, overwrite, Schema.file_name, _OWN_FILES)  # again, as hours may have passed
     if earlier and earlier.extend:
         report(Message(_growth(earlier.schema, schema)))
+        if _counts_again(earlier.schema, schema):
+            report(Message(f"warning: {earlier.folder} had the same training rows, which may now count twice"))
     report(Message(f"audit: {audited.verdict}" + f"; see `rec-dist audit {out}`" * bool(audited.findings)))
     return schema
 
@@ -75,6 +77,13 @@ def _growth(before: Schema, now: Schema) -> str:
     ]
     grown = [f"{field.name} +{count:,}" for field in fields if (count := field.size - sizes.get(field.name, 2))]
     return f"new ids: {', '.join(grown) or 'none'}"
+
+
+def _counts_again(before: Schema, now: Schema) -> bool:
+    """As when a day's command is repeated in place. Histories tell what they have counted by its time."""
+    old, new = before.splits["train"], now.splits["train"]
+    same_rows = (old.identity, old.period) == (new.identity, new.period) and not old.contradicts(new)
+    return bool(same_rows and before.waiting and not (now.sequences and new.period))
 
 
 def _check_inputs(inputs: Sequence[RawFiles], out: Location) -> None:

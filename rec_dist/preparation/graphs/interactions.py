@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rec_dist.core.errors import UserError
-from rec_dist.core.progress import Report
-from rec_dist.data.histories import Ints
+from rec_dist.core.progress import Message, Report
+from rec_dist.data.histories import Histories, Ints
 from rec_dist.preparation.counting import ValueCounter
 from rec_dist.preparation.earlier import Earlier, report_unknown
 from rec_dist.preparation.encoding import Vocabulary
@@ -30,6 +31,9 @@ def split_interactions(
     splits, main = origins[rows], rows[origins[rows] == TRAIN]
     if settings.split == "random":
         splits[splits == TRAIN] = _split_each_user(log, main, settings.ratios, settings.seed)
+        if earlier:
+            drawn = np.flatnonzero((origins[rows] == TRAIN) & (splits != TRAIN))
+            splits[drawn[_in_earlier_training(log, rows[drawn], earlier, report)]] = TRAIN
     else:
         splits[splits == TRAIN] = split_rows(log, main, settings, report)
     rows, splits = rows[splits != LEFT_OUT], splits[splits != LEFT_OUT]
@@ -78,6 +82,16 @@ def _split_each_user(log: Log, rows: Ints, ratios: Sequence[float], seed: int) -
     rounding = (draw_below(_DRAWS, seeded, np.zeros_like(seeded)) + 0.5) / _DRAWS
     shares = (ranks + rounding) / counts[users]
     return np.where(ranks == 0, TRAIN, split_at(np.cumsum(ratios)[:2] / sum(ratios), shares)).astype(np.uint8)
+
+
+def _in_earlier_training(log: Log, rows: Ints, earlier: Earlier, report: Report) -> NDArray[np.bool_]:
+    """A run that goes on from the earlier data's must not be tested on these."""
+    users = Vocabulary(earlier.values("user")).ids(log.user_counter.keys)[log.users[rows]]
+    items = Vocabulary(earlier.values("item")).ids(log.item_counter.keys)[log.items[rows]]
+    trained = Histories.load(earlier.folder, earlier.schema).times_in_training(users, items) > 0
+    if count := np.count_nonzero(trained):
+        report(Message(f"{count:,} of {len(rows):,} interactions to hold out stay in training, as in {earlier.folder}"))
+    return trained
 
 
 def _numbered(

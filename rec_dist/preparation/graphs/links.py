@@ -4,7 +4,9 @@ import numpy as np
 
 from rec_dist.core.errors import UserError
 from rec_dist.core.progress import Message, Report
+from rec_dist.data.graphs import load_nodes
 from rec_dist.preparation.blocks import Block, parse_blocks
+from rec_dist.preparation.earlier import Earlier
 from rec_dist.preparation.encoding import Vocabulary
 from rec_dist.preparation.files import RawFiles
 from rec_dist.preparation.graphs.knowledge import Knowledge
@@ -14,9 +16,17 @@ from rec_dist.preparation.sequences.columns import LooseTable
 
 
 def link_items(
-    items: Vocabulary, knowledge: Knowledge, links: RawFiles, settings: GraphSettings, report: Report
+    items: Vocabulary,
+    knowledge: Knowledge,
+    links: RawFiles,
+    settings: GraphSettings,
+    earlier: Earlier | None,
+    report: Report,
 ) -> Codes:
-    """Each item id's entity id, or 0. Without `links`, an item is the entity of the same raw id."""
+    """Each item id's entity id, or 0. Without `links`, an item is the entity of the same raw id.
+
+    An item that has none here keeps any `earlier` one, and so its vector.
+    """
     entities, total = knowledge.entity_names, len(items.values)
     if links.named:
         linked = _read_links(links, settings.item, items, entities, report)
@@ -25,6 +35,10 @@ def link_items(
         linked = np.pad(entities.known_ids(items.values), 1)
         remedy = "give a table of items and entities with --links" if settings.triples else "item i must be entity i"
         cause = f"no item, such as {_example(items)}, is", remedy
+    if earlier and (graph := earlier.schema.graph):
+        nodes = load_nodes(earlier.folder, earlier.schema)[1][:-1]
+        kept = np.flatnonzero((linked[: len(nodes)] == 0) & (nodes < graph.entity.size - 1))  # entities come first
+        linked[kept] = nodes[kept]
     if not linked.any():
         raise UserError(f"{cause[0]} an entity of {knowledge.name}, such as {_example(entities)}: {cause[1]}")
     if lacking := total - np.count_nonzero(linked):

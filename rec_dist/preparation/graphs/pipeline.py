@@ -34,7 +34,7 @@ def prepare_graph(
         settings = settings.with_valid_file(parts[VALID].paths[0]) if parts[VALID].named else settings
         log, knowledge = text_files.read_lists(parts, report), text_files.read_triples(triples, earlier, report)
     behaviour = split_interactions(log, log.origins(parts), settings, earlier, report)
-    item_entities = link_items(behaviour.items, knowledge, links, settings, report)
+    item_entities = link_items(behaviour.items, knowledge, links, settings, earlier, report)
     schema = store_behaviour(folder, behaviour, no_categories(len(behaviour.items.values)), settings, earlier)
     entity = store_field(folder, "entity", knowledge.entity_names.values, earlier)
     relation = store_field(folder, "relation", knowledge.relation_names.values, earlier)

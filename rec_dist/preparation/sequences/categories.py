@@ -21,7 +21,7 @@ class Categories(NamedTuple):
     names: pa.Array  # of the ids from 1
     of_items: Codes  # by item id, the missing and unseen ones included; 0 where an item has none
 
-    def after(self, earlier: Earlier) -> "Categories":
+    def after(self, earlier: Earlier, report: Report) -> "Categories":
         """With the earlier data's ids, and its category for each item that has none here."""
         if not earlier.field("category"):
             if len(self.names):
@@ -33,6 +33,10 @@ class Categories(NamedTuple):
         lacking = np.flatnonzero(self.of_items[: len(before)] == 0)
         unseen = before[lacking] == len(earlier.values("category")) + 1
         of_items[lacking] = np.where(unseen, vocabulary.size - 1, before[lacking])
+        if kept := np.count_nonzero(before[lacking]):
+            without = np.count_nonzero(of_items[1:-1] == 0)
+            rest = f", and {without:,} have none: list them with --items" * bool(without)
+            report(Message(f"{kept:,} items keep their category from {earlier.folder}{rest}"))
         return Categories(vocabulary.values, of_items)
 
 

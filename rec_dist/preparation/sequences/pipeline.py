@@ -63,7 +63,7 @@ def prepare_sequences(
     else:
         behaviour, categories = read_text_files(inputs[0], earlier, report)
     if earlier:
-        categories = categories.after(earlier)
+        categories = categories.after(earlier, report)
     if isinstance(settings, SequenceSettings) and settings.text_files:
         write_text_files(folder, settings.text_files, behaviour, categories)
     return store_behaviour(folder, behaviour, categories, settings, earlier)
