@@ -1,5 +1,6 @@
 """Runs that start from another run, or from pretrained vectors."""
 
+import re
 import shutil
 from contextlib import nullcontext
 from functools import partial
@@ -233,11 +234,27 @@ def test_what_an_ancestor_has_learnt_from_is_noticed(days, tmp_path):
     )
 
 
+@pytest.mark.parametrize("model", ["din", "comirec-sa"])
+def test_held_out_interactions_that_the_parent_has_learnt_are_counted(tmp_path, model):
+    """Ten of day 0's users stay away on day 1, and so have the same last items."""
+    settings = COLUMNS | {"protocol": model.split("-")[0], "min_count": 1}
+    raw = [interaction_day(tmp_path, day) for day in range(2)]
+    prepare("interactions", raw, tmp_path / "both", split="last", **settings)
+    for name, split, expected in (("all", ALL, ["20"]), ("last", {"split": "last"}, [])):
+        data, run, messages = tmp_path / name, tmp_path / f"run-{name}", []
+        prepare("interactions", raw[0], data, **settings, **split)
+        train(data, model, run, dim=4, max_steps=1)
+        train(tmp_path / "both", model, tmp_path / f"next-{name}", init=run, max_steps=1, report=messages.append)
+        assert re.findall(r"learnt from (\d+) of the held-out interactions", str(messages)) == expected
+
+
 def test_without_validation_rows_a_click_log_is_passed_once(days, tmp_path):
     prepare("table", days / "clicks0.parquet", tmp_path / "split", like=days / "0", ratios="8,1,1")
     train(tmp_path / "split", "lr", tmp_path / "first", batch_size=100, patience=2)
     assert train(days / "1", "lr", tmp_path / "second", init=tmp_path / "first").steps == 3
     assert train(days / "1", "lr", tmp_path / "third", init=tmp_path / "first", epochs=2).steps == 6
+    assert train(days / "1", "lr", tmp_path / "long", init=tmp_path / "first", max_steps=7).steps == 7
+    assert train(days / "2", "lr", tmp_path / "after", init=tmp_path / "long").steps == 3
 
 
 @pytest.mark.parametrize(
@@ -252,6 +269,7 @@ def test_without_validation_rows_a_click_log_is_passed_once(days, tmp_path):
         ("deepfm", {"freeze": "item", "init": None}, None, "add --vectors or --init"),
         ("lr", {"vectors": {"item": {"i10": [1]}}, "init": None}, None, "has no vectors"),
         ("deepfm", {"vectors": {"item": {"i10": [1, 2]}}}, None, "row 1, column vector: expected an array of 11"),
+        ("deepfm", {"vectors": {"item": {"i10": [[1], [1, 2]]}}}, None, "the vectors of item"),
         ("deepfm", {"vectors": {"item": {"x": [1] * 11}}}, None, "none is for an id of"),
         ("deepfm", {"vectors": {"item": {"i10": [np.nan] * 11}}}, None, "a number of the vector is missing"),
         ("deepfm", {"vectors": {"item": [{"id": "i10", "v": [1] * 11}] * 2}}, None, "row 2.*has a vector already"),
@@ -328,10 +346,17 @@ def test_vectors_come_from_files_and_from_a_loaded_model(days, tmp_path, cli):
 
 def test_vectors_start_only_the_new_ids_of_a_table_that_learns(days, tmp_path):
     given = pretrained(["i15", "i35"])
-    train(days / "1", "deepfm", tmp_path / "run", init=days / "run", vectors={"item": given}, **STILL)
+    tensors = {raw: torch.tensor(vector, requires_grad=True) for raw, vector in given.items()}
+    train(days / "1", "deepfm", tmp_path / "run", init=days / "run", vectors={"item": tensors}, **STILL)
     before, now = (rec_dist.load(run).embeddings("item") for run in (days / "run", tmp_path / "run"))
     assert np.array_equal(now["i15"], before["i15"])
     assert np.array_equal(now["i35"], given["i35"])
+
+
+def test_new_ids_of_a_frozen_table_that_get_no_vectors_are_reported(days, tmp_path):
+    messages = []
+    train(days / "1", "deepfm", tmp_path / "run", init=days / "run", freeze="item,site", report=messages.append)
+    assert re.findall(r"(\w+) is frozen, so its (\d+) new ids", str(messages)) == [("item", "10")]
 
 
 def test_seven_warm_days_are_as_good_as_retraining_on_all(tmp_path):

@@ -1,10 +1,9 @@
 """What a run has from the runs before it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rec_dist.core.records import Record
-from rec_dist.core.schema import Schema
 from rec_dist.core.storage import Location
 from rec_dist.engine.row_maps import RowMap
 
@@ -41,17 +40,3 @@ class Start:
     keeps_dense_states: bool
     gradient_ratio: float  # of one row's gradient now to then, as the batch size may differ
     baseline: "Start | None" = None
-
-
-def learnt_splits(schema: Schema, periods: Sequence[Period]) -> list[str]:
-    """The held-out splits that reach into the `periods` of other data, and so may hold rows that were learnt from."""
-    if schema.source.order or (schema.sequences and schema.sequences.split in ("last", "user")):  # not cut by time
-        return []
-    own = {split.identity for split in schema.splits.values()}
-    others = [p for p in periods if p.identity not in own and p.numeric == schema.source.numeric_time]
-    learnt = []
-    for name, shaping in (("valid", ["train"]), ("test", ["train", "valid"])):
-        times = schema.splits[name].period
-        if times and any(p.first <= times[1] and times[0] < p.last for p in others if p.split in shaping):
-            learnt.append(name)
-    return learnt

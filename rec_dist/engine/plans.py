@@ -13,7 +13,7 @@ from rec_dist.core.settings import overlay
 from rec_dist.core.storage import Location
 from rec_dist.data.shards import check_shards
 from rec_dist.engine.job import Job
-from rec_dist.engine.pretrained import VECTORS_FILE, Pretrained, check_frozen, planned_vectors
+from rec_dist.engine.pretrained import VECTORS_FILE, Pretrained, check_frozen, frozen_notes, planned_vectors
 from rec_dist.engine.room import check_room
 from rec_dist.engine.run_folders import check_new_run, new_run, open_to_resume, resumed_run
 from rec_dist.engine.runs import Run, RunFile
@@ -43,7 +43,7 @@ class PlannedRun:
     def opened(self, report: Report) -> AbstractContextManager[Job]:
         if self.resumed:
             return resumed_run(self.resumed, self.job, report)
-        for note in start_notes(self.job):
+        for note in (*start_notes(self.job), *frozen_notes(self.job, self.vectors)):
             report(Message(note))
         train = self.job.recipe.train
         if not (self.job.schema.splits["valid"].rows or train.max_steps):

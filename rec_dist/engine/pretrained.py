@@ -74,6 +74,13 @@ def check_frozen(job: Job, vectors: list[Pretrained], is_new: bool) -> None:
         raise UserError(f"setting freeze would keep the vectors of {table} random: add --vectors or --init")
 
 
+def frozen_notes(job: Job, vectors: Sequence[Pretrained]) -> Iterator[str]:
+    """Where `vectors` are given, their own note tells."""
+    for table in sorted(frozen_tables(job) - {_table(job, given.field) for given in vectors}):
+        if job.start and (new := tables_of(job).sizes[table] - job.start.tables[table].rows):
+            yield f"warning: {table} is frozen, so its {new:,} new ids keep random vectors: add --vectors"
+
+
 def write_vectors(path: Location, job: Job, vectors: Sequence[Pretrained], report: Report) -> None:
     """Workers read this, and so need neither the vocabularies nor the user's files."""
     dim = tables_of(job).dim
@@ -151,7 +158,8 @@ def _source(name: str, source: Any) -> RawFiles | Frame:
     if hasattr(source, "to_arrow"):
         source = source.to_arrow()
     elif isinstance(source, Mapping):
-        source = {"id": list(source), "vector": [np.asarray(vector).tolist() for vector in source.values()]}
+        vectors = [vector.tolist() if hasattr(vector, "tolist") else vector for vector in source.values()]
+        source = {"id": list(source), "vector": vectors}
     return Frame(source, f"the vectors of {name}")
 
 

@@ -11,8 +11,9 @@ from rec_dist.core.storage import Location, is_inside, locate
 from rec_dist.engine.baselines import BASELINE, baseline_of
 from rec_dist.engine.checkpoints import index_checksum, saved_steps
 from rec_dist.engine.checks import idle_settings
+from rec_dist.engine.exposure import exposures
 from rec_dist.engine.job import Job
-from rec_dist.engine.lineage import Parent, Start, learnt_splits
+from rec_dist.engine.lineage import Parent, Start
 from rec_dist.engine.matching import relation_map, table_maps
 from rec_dist.engine.room import tables_of
 from rec_dist.engine.runs import Run, RunFile
@@ -39,8 +40,9 @@ def inherited_settings(parent: Run, model: Choice, given: Mapping[str, Any], sch
     """The parent's, less those that the `given` ones or the new data leave without their effect or their meaning."""
     values = parent.file.recipe.portable_values
     dropped = {"max_steps"}
-    if bool(parent.schema.splits["valid"].rows) != bool(schema.splits["valid"].rows):
-        dropped.add("epochs")  # with validation, only a limit
+    validated, validates = (bool(own.splits["valid"].rows) for own in (parent.schema, schema))
+    if validated != validates or (values["max_steps"] and not (validated or schema.sequences)):
+        dropped.add("epochs")  # with validation or max_steps, only a limit
     for rule, rate in (("optimizer", "learning_rate"), ("table_optimizer", "table_learning_rate")):
         dropped |= {rate} if given.get(rule, values[rule]) != values[rule] else set()
     dropped |= idle_settings(Recipe.parse(model, overlay(values, given)), schema).keys()
@@ -101,7 +103,8 @@ def started_again(run: Run, job: Job, init: Location | None) -> Job:
 def start_notes(job: Job) -> Iterator[str]:
     if not (start := job.start):
         return
-    kept, earlier = sum(rows.rows for rows in start.tables.values()), Run.open(start.folder).state.layout.tables
+    parent = Run.open(start.folder)
+    kept, earlier = sum(rows.rows for rows in start.tables.values()), parent.state.layout.tables
     new, dropped = sum(tables_of(job).sizes.values()) - kept, sum(table.rows for table in earlier) - kept
     yield (
         f"starting from step {start.parent.step:,} of {start.folder}: {kept:,} table rows kept, {new:,} new"
@@ -110,5 +113,5 @@ def start_notes(job: Job) -> Iterator[str]:
     for name, keeps in (("optimizer", start.keeps_dense_states), ("table_optimizer", start.keeps_table_states)):
         if not keeps:
             yield f"setting {name} has changed, so its state starts anew"
-    for split in learnt_splits(job.schema, start.periods):
-        yield f"warning: {start.folder} has learnt from the period of the {split} rows, which may score too well"
+    for learnt in exposures(parent, job):
+        yield f"warning: {start.folder} has learnt from {learnt}, which may score too well"

@@ -14,7 +14,7 @@ from rec_dist.core.ranks import Ranks
 from rec_dist.core.schema import SPLITS
 from rec_dist.core.settings import refuse_unknown
 from rec_dist.core.storage import Location
-from rec_dist.engine.lineage import learnt_splits
+from rec_dist.engine.exposure import learnt_splits
 from rec_dist.engine.plans import usual_split
 from rec_dist.engine.runs import Run
 from rec_dist.metrics import Metrics, Outcomes
