@@ -49,6 +49,20 @@ def prepare_all(folder):
     rec_dist.prepare("kgat", raw, folder / "graph/data", triples=facts)
 
 
+def prepare_days(folder):
+    """Data that has been extended by `b`, and in which `c` has two of the three counts that it needs."""
+    for name, ads, settings in (
+        ("first", "aaabc", {"min_count": 3, "ratios": "1,0,0"}),
+        ("data", "bbcd", {"like": folder / "first", "extend": True}),
+    ):
+        rec_dist.prepare("table", ad_rows(ads), folder / name, **settings)
+    shutil.rmtree(folder / "first")
+
+
+def ad_rows(ads):
+    return [{"label": n % 2, "ad": ad} for n, ad in enumerate(ads)]
+
+
 def scores_of(kind, folder):
     """Of the run or export `folder`, which lies beside the raw rows of its `kind`."""
     model = rec_dist.load(folder)
@@ -60,6 +74,7 @@ def scores_of(kind, folder):
 
 def write(folder):
     prepare_all(folder)
+    prepare_days(folder / "days")
     for kind, models in MODELS.items():
         for model, settings in models.items():
             run = folder / kind / model
