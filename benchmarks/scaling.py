@@ -1,6 +1,7 @@
 """Two one-core workers against one, on the sharded back end: python benchmarks/scaling.py [MODEL:BATCH ...]
 
-The workers are long-lived processes, each held to its core, that run `rec-dist bench`'s function over gloo.
+The workers are long-lived processes, each held to its core, that run `rec-dist bench`'s function over gloo. The
+ceiling is what two workers reach that each take half the batch, side by side, and exchange nothing.
 """
 
 import multiprocessing
@@ -23,8 +24,7 @@ from rec_dist.engine.job import Job
 from rec_dist.engine.settings import Recipe
 from rec_dist.launchers.worker import join_group, run_worker
 
-CASES = ["deepfm:4096", "din:1024", "din:4096"]  # the batch is that of all workers together
-WAYS = [("local", 1), ("sharded", 1), ("sharded", 2)]
+CASES = ["deepfm:4096", "din:1024", "din:4096"]  # one worker's batch
 ROUNDS, SECONDS = 3, 1.5
 
 
@@ -43,26 +43,37 @@ def on_rank(job, rank, meeting_file):
 
 
 def rate(processes, job):
+    """Of as many copies of the job as the processes can run at once."""
     with TemporaryDirectory() as scratch:
-        futures = [processes[rank].submit(on_rank, job, rank, Path(scratch, "ranks")) for rank in range(job.workers)]
-        return min(future.result() for future in futures)
+        futures = [
+            process.submit(on_rank, job, n % job.workers, Path(scratch, str(n // job.workers)))
+            for n, process in enumerate(processes)
+        ]
+        return sum(future.result() for future in futures) / job.workers
 
 
 def row(processes, case):
     model, batch_size = case.split(":")
     with TemporaryDirectory() as scratch:
         data = generated(Recipe.parse(model, {}), None, Path(scratch))
-        recipes = [Recipe.parse(model, {"device": "cpu", "batch_size": batch_size, "backend": b}) for b, _ in WAYS]
-        jobs = [Job.resolve(data, Schema.load(data), r, workers) for r, (_, workers) in zip(recipes, WAYS, strict=True)]
-        rounds = [[rate(processes, job) for job in jobs] for _ in range(ROUNDS)]
-    local, one, two = map(median, zip(*rounds, strict=True))
-    ratios = ", ".join(f"{pair / alone:.2f}" for _, alone, pair in rounds)
-    return f"| {model} | {int(batch_size):,} | {local:,.0f} | {one:,.0f} | {two:,.0f} | {two / one:.2f}x | {ratios} |"
+
+        def job(workers, batches, precision="auto"):
+            settings = {"device": "cpu", "backend": "sharded", "precision": precision}
+            recipe = Recipe.parse(model, settings | {"batch_size": int(batches * int(batch_size))})
+            return Job.resolve(data, Schema.load(data), recipe, workers)
+
+        one = job(1, 1)
+        pairs = [job(2, 2), job(2, 1), job(1, 0.5, one.precision)]
+        rounds = [[rate(processes[:1], one), *(rate(processes, pair) for pair in pairs)] for _ in range(ROUNDS)]
+    alone, *together = map(median, zip(*rounds, strict=True))
+    return f"| {model} | {int(batch_size):,} | {alone:,.0f} | {' | '.join(f'{two / alone:.2f}x' for two in together)} |"
 
 
 if __name__ == "__main__":
+    os.environ["OMP_NUM_THREADS"] = "1"  # as Ray and torchrun do for such workers
     context, cores = multiprocessing.get_context("spawn"), sorted(os.sched_getaffinity(0))[:2]
     processes = [ProcessPoolExecutor(1, context, hold_to, (core,)) for core in cores]
-    print("| model | batch | 1 local | 1 sharded | 2 sharded | ratio | by round |\n|---|---|---|---|---|---|---|")
+    print("| model | batch | one worker | two, with that batch each | two, sharing it | ceiling when sharing |")
+    print("|---" * 6 + "|")
     for case in sys.argv[1:] or CASES:
         print(row(processes, case), flush=True)
