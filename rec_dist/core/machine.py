@@ -44,7 +44,7 @@ def keep_heap(of_any_size: bool = False) -> None:
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, MMAP_THRESHOLD)
-        libc.mallopt(_M_TRIM_THRESHOLD, TRIM_THRESHOLD)
+        libc.mallopt(_M_TRIM_THRESHOLD, -1 if of_any_size else TRIM_THRESHOLD)
         libc.mallopt(_M_MMAP_MAX, 0 if of_any_size else _USUAL_MMAP_MAX)
 
 

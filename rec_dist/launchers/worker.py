@@ -21,7 +21,7 @@ _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
 def run_worker(work: Work[Result], ranks: Ranks, report: Report) -> Result:
-    keep_heap()
+    keep_heap(of_any_size=True)
     # Steps reseed torch's generators, which belong to the caller when the worker runs in their process.
     with torch.random.fork_rng(devices=[ranks.device] if ranks.device.type == "cuda" else []):
         return work(ranks, report if ranks.is_first else silent)

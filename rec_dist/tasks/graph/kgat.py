@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from rec_dist.core.batch import Rows
-from rec_dist.core.machine import keep_heap
 from rec_dist.core.schema import WEIGHT
 from rec_dist.data.graphs import Nodes
 from rec_dist.data.shards import Columns
@@ -31,7 +30,6 @@ class KgatTask(BprTask):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        keep_heap(of_any_size=True)  # a step's temporaries have a row for each node
         self._fanouts = self.settings.fanouts(len(self.graph.tails))
         # Attention stems from the weights that the last epoch ended with, so a checkpoint must hold it.
         self.refreshes = self.settings.edge_weights == "attention"
