@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rec_dist.core.kernels import compile_kernel
 from rec_dist.core.simd import empty, load, prefetch, store, use_torch_threads, zeros
-from rec_dist.embeddings.rules import BETA1, BETA2, Step, apply_step
+from rec_dist.embeddings.rules import BETA1, BETA2, Step
 
 Floats = NDArray[np.float32]
 Ids = NDArray[np.int32]
@@ -22,7 +22,7 @@ _AHEAD = 16  # rows between asking for a cache line and using it
 _LINE = 16  # floats in a cache line
 _PART_IDS = 4096  # few enough that their hash table stays in the cache
 _SWEPT_ROWS = 16  # with fewer rows than this for each id, updating every weight is quicker than finding the named ones
-_SWEEP = 1 << 17
+_SWEEP = 4096  # weights at a time, which stay in the cache
 _NO_STATE = torch.zeros(0, 0)
 
 
@@ -44,12 +44,11 @@ def update(
     weights: Tensor,
 ) -> None:
     threads, first = use_torch_threads(), int(offsets[0])
-    if len(ids) == 1 and values.shape[1] == 1 and len(values) - first < _SWEPT_ROWS * ids.numel():
-        totals = np.zeros(len(values) - first, np.float32)
+    lone_weights = len(ids) == 1 and values.shape[1] == 1 and states.keys() == {"accumulators"}
+    if lone_weights and len(values) - first < _SWEPT_ROWS * ids.numel():
+        totals, swept = np.zeros(len(values) - first, np.float32), (values, states["accumulators"])
         _scatter(totals, ids[0].numpy(), weights.flatten().contiguous().numpy())
-        for start in range(0, len(totals), _SWEEP):
-            rows, part = slice(first + start, first + start + _SWEEP), torch.from_numpy(totals[start : start + _SWEEP])
-            apply_step(step, values[rows], {name: state[rows] for name, state in states.items()}, part[:, None])
+        _sweep(totals, *(table[first:].view(-1).numpy() for table in swept), *np.float32([step.rate, step.epsilon]))
         return
     if len(ids) == 1:
         grouped_ids, mentions, bounds = _partition(ids[0].numpy(), max(threads, ids.numel() // _PART_IDS))
@@ -79,6 +78,16 @@ def _scatter(totals: Floats, ids: Ids, gradients: Floats) -> None:
     for n in range(len(ids)):
         prefetch(totals, ids[np.uint64(min(n + 4 * _AHEAD, len(ids) - 1))])
         totals[np.uint32(ids[n])] += gradients[n]
+
+
+@compile_kernel
+def _sweep(totals: Floats, weights: Floats, sums: Floats, rate: np.float32, epsilon: np.float32) -> None:
+    for part in numba.prange(-(-len(totals) // _SWEEP)):
+        rows = slice(part * _SWEEP, (part + 1) * _SWEEP)
+        steps, own = totals[rows], weights[rows]
+        _adagrad(steps, sums[rows], epsilon)
+        for at in range(len(steps)):
+            own[at] -= steps[at] * rate
 
 
 @lru_cache(4)
