@@ -14,6 +14,7 @@ from rec_dist.core.batch import Ids, Rows
 from rec_dist.embeddings import cpu_kernels, torch_kernels
 from rec_dist.embeddings.rules import TableOptimizer
 from rec_dist.engine.network import Network
+from rec_dist.engine.optimizers import DenseOptimizer
 
 RULES = ["sgd", "adagrad", "rowwise_adagrad", "adam"]
 START, EPSILON = 0.25, 1e-3
@@ -154,3 +155,20 @@ def test_back_ends(pool, tmp_path, rule, dim, placement, workers):
     assert all(cells.all() for cells in seen.values())
     if dim == 11 and placement not in ("planner", "mixed", "row_wise"):
         assert len(shards) == len(tables) * (1 if placement == "table_wise" else workers)
+
+
+@pytest.mark.parametrize(("rule", "theirs"), [("sgd", "SGD"), ("adagrad", "Adagrad"), ("adam", "Adam")])
+def test_dense_optimizers_equal_torchs_classes(rule, theirs):
+    torch.manual_seed(0)
+    start = [torch.randn(shape) for shape in [(5, 37), (1,), ()]]
+    ours, plain = ([tensor.clone().requires_grad_() for tensor in start] for _ in range(2))
+    optimizer = DenseOptimizer(rule, ours, EPSILON)
+    expected = getattr(torch.optim, theirs)(plain, 0.1, **({} if rule == "sgd" else {"eps": EPSILON}))
+    optimizer.learning_rate = 0.1
+    for _ in range(3):
+        for own, other in zip(ours, plain, strict=True):
+            own.grad = other.grad = torch.randn_like(own)
+        optimizer.step()
+        expected.step()
+    torch.testing.assert_close(ours, plain)
+    torch.testing.assert_close([optimizer.state[own] for own in ours], [expected.state[other] for other in plain])

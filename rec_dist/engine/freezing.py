@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from itertools import accumulate
 
 from torch import Tensor
-from torch.optim import Optimizer
 
 from rec_dist.core.batch import Ids, Rows
 from rec_dist.core.settings import refuse_unknown
 from rec_dist.embeddings.base import Embeddings
 from rec_dist.engine.job import Job
+from rec_dist.engine.optimizers import DenseOptimizer
 
 
 def frozen_tables(job: Job) -> set[str]:
@@ -41,7 +41,7 @@ class Freezer:
             if table in self._frozen:
                 numbers[first : first + rows, :-1].zero_()
 
-    def stop_momenta(self, optimizers: Iterable[Optimizer]) -> None:
+    def stop_momenta(self, optimizers: Iterable[DenseOptimizer]) -> None:
         """Which a table may bring from a run in which it learnt."""
         embeddings = self._embeddings
         for shard in embeddings.shards():

@@ -13,7 +13,7 @@ from rec_dist.embeddings.rules import TableOptimizer
 from rec_dist.engine.freezing import Freezer
 from rec_dist.engine.job import Job
 from rec_dist.engine.network import Network
-from rec_dist.engine.settings import TrainSettings
+from rec_dist.engine.optimizers import DenseOptimizer
 from rec_dist.layers.norm import statistics_over
 from rec_dist.tasks.base import NamesIds
 
@@ -35,7 +35,7 @@ class Learner:
             parameter.grad = gradient.view_as(parameter)
         tables = self.network.embeddings.parameters().values()
         self.optimizers = {
-            phase: _dense_optimizer([*own, *tables], settings, epsilon)
+            phase: DenseOptimizer(settings.optimizer, [*own, *tables], epsilon)
             for phase, own in self.network.task.phases().items()
         }
         self.freezer = Freezer(job, self.network.embeddings)
@@ -44,7 +44,7 @@ class Learner:
 
     def scale_learning_rates(self, factor: float) -> None:
         for optimizer in self.optimizers.values():
-            optimizer.param_groups[0]["lr"] = self._settings.learning_rate * factor
+            optimizer.learning_rate = self._settings.learning_rate * factor
         self.network.embeddings.set_learning_rate((self._settings.table_learning_rate or 0) * factor)
 
     def steps(self, start: int, stop: int) -> Iterator[Tensor]:
@@ -111,13 +111,3 @@ class Learner:
             lookup.update(gradients)
             begin("all-reduce")
             wait_for_gradients()
-
-
-def _dense_optimizer(parameters: list[Tensor], settings: TrainSettings, epsilon: float) -> torch.optim.Optimizer:
-    groups = [{"params": parameters}]  # a group may be empty, as FFM's is
-    if settings.optimizer == "sgd":
-        return torch.optim.SGD(groups, fused=True)
-    # By default far above torch's 1e-8, which blows rounding errors up into whole steps, so that worker counts drift.
-    if settings.optimizer == "adam":
-        return torch.optim.Adam(groups, eps=epsilon, fused=True)
-    return torch.optim.Adagrad(groups, eps=epsilon)

@@ -15,6 +15,7 @@ from rec_dist.data.shards import ids_per_row
 from rec_dist.embeddings.placement import TableSettings
 from rec_dist.embeddings.rules import Rule
 from rec_dist.engine.checkpoint_settings import CheckpointSettings
+from rec_dist.engine.optimizers import DenseRule
 from rec_dist.engine.worker_settings import WorkerSettings
 from rec_dist.models import MODELS
 from rec_dist.models.base import Model, ModelSettings
@@ -32,9 +33,9 @@ class TrainSettings(WorkerSettings, CheckpointSettings, TableSettings, TaskSetti
     max_steps: PositiveInt | None = None
     batch_size: PositiveInt | None = None
 
-    optimizer: Literal["adam", "adagrad", "sgd"] = "adam"
+    optimizer: DenseRule = "adam"
     learning_rate: PositiveFloat = 0.0005
-    epsilon: PositiveFloat = 0.01
+    epsilon: PositiveFloat = 0.01  # torch's 1e-8 blows rounding errors up into whole steps, so that worker counts drift
     table_optimizer: Rule = "adagrad"
     table_learning_rate: PositiveFloat | None = None
     table_accumulator: NonNegativeFloat = 10.0

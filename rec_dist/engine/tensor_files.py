@@ -20,6 +20,7 @@ from rec_dist.core.storage import Location, write_durably
 from rec_dist.data.histories import Ints
 from rec_dist.embeddings.base import Embeddings
 from rec_dist.engine.network import Network
+from rec_dist.engine.optimizers import DenseOptimizer
 from rec_dist.engine.row_maps import RowMap
 
 # These two bound the memory that saving and loading take.
@@ -31,7 +32,7 @@ _TYPE_NAMES = {
     torch.int32: "I32", torch.int16: "I16", torch.int8: "I8", torch.uint8: "U8", torch.bool: "BOOL",
 }  # fmt: skip
 
-Optimizers = dict[str, torch.optim.Optimizer]  # by phase
+Optimizers = dict[str, DenseOptimizer]  # by phase
 Tensors = dict[str, Tensor]
 Contents = dict[str, Tensors]  # by file
 

@@ -18,6 +18,7 @@ from rec_dist.core.transfers import on_device, on_host
 from rec_dist.data.workloads import Shape, write_planted_clicks, write_workload
 from rec_dist.engine.job import Job
 from rec_dist.engine.learner import Learner
+from rec_dist.engine.optimizers import DenseOptimizer
 from rec_dist.engine.settings import Recipe
 from rec_dist.layers import quadratic
 
@@ -92,7 +93,7 @@ def test_a_step_needs_no_value_from_the_device(folders, monkeypatch, model, sett
     # Autocast and the fused optimizers do not know the meta device.
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
-    monkeypatch.setattr(torch.optim.Adam, "step", lambda self: None)
+    monkeypatch.setattr(DenseOptimizer, "step", lambda self: None)
     monkeypatch.setitem(quadratic._SLICE_BYTES, "meta", quadratic._SLICE_BYTES["cuda"])
     learner = learner_on(META, folders / data, model, settings)
     task = learner.network.task
