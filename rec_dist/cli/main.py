@@ -1,3 +1,5 @@
+import atexit
+import gc
 import signal
 import sys
 from dataclasses import asdict
@@ -125,6 +127,7 @@ def doctor(as_json: Json = False) -> None:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or leaving takes half a second, to collect torch's objects
     # Leave as on Ctrl-C, by an exception, so that partial outputs and workers are cleaned up.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup

@@ -1,7 +1,5 @@
 """The prepare command. Each of its flags stands for the setting of the same name."""
 
-import atexit
-import gc
 import textwrap
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
@@ -110,7 +108,7 @@ def prepare(
     """Turn raw files into Parquet shards, vocabularies and a schema."""
     from rec_dist.core.findings import Audit
 
-    _tune_process()
+    share_heap()  # not in `api.prepare`, as it cannot be undone, and a caller's process is theirs
     flags = {name: value for name, value in context.params.items() if value not in (None, (), [])}
     settings = {name: ",".join(flags[name]) if name in _ROLES else flags[name] for name in flags.keys() - _NOT_SETTINGS}
     settings |= settings_of(api.prepare, assignments)
@@ -136,12 +134,6 @@ def prepare(
     findings = Audit.load(locate(out)).model_dump()["findings"]
     whole = {"rows": rows, "splits": splits, "split": schema.split_name, "findings": findings}
     print_result(as_json, whole | values, heading, *lines)
-
-
-def _tune_process() -> None:
-    """Not in `api.prepare`, as neither can be undone, and a caller's process is theirs."""
-    share_heap()
-    atexit.register(gc.freeze)
 
 
 def _field_summary(schema: "Schema", rows: int) -> tuple[dict[str, Any], list[str]]:
