@@ -193,6 +193,14 @@ def test_raw_rows_from_a_period_that_a_run_has_learnt_from_get_a_warning(shop, t
     assert "600 of 600 rows are older than the end of the period that fm has" in warning
 
 
+def test_evaluate_warns_of_rows_that_the_run_has_learnt_from(cli, shop):
+    status, _, error = cli("evaluate", shop / "lr", "--data", shop / "log.parquet")
+    assert status == 0
+    assert "warning: 2,400 of 3,000 rows are from the period that lr has learnt from" in error
+    assert "warning" not in cli("evaluate", shop / "lr", "--data", shop / "test.parquet")[2]
+    assert "warning" not in cli("evaluate", shop / "lr")[2]
+
+
 def test_raw_rows_of_unknown_time_get_a_warning(raw, run, tmp_path):
     warnings = compare([run, shutil.copytree(run, tmp_path / "copy")], data=raw).warnings
     assert ["cannot tell whether" in warning for warning in warnings] == [True, True]

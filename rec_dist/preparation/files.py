@@ -51,10 +51,13 @@ class RawFiles:
             if not any(path in filled for path in paths):
                 raise _no_rows(name, paths)
 
+    @property
+    def pipes(self) -> list[Path]:
+        return [path for path in self.paths if isinstance(path, Path) and not path.is_file()]
+
     def refuse_pipes(self, reason: str = "and this format is read twice: save it first") -> None:
-        for path in self.paths:
-            if isinstance(path, Path) and not path.is_file():
-                raise UserError(f"{path} is not a regular file, {reason}")
+        for path in self.pipes:
+            raise UserError(f"{path} is not a regular file, {reason}")
 
 
 def absolute(path: Location) -> Location:

@@ -14,15 +14,14 @@ from rec_dist.core.ranks import Ranks
 from rec_dist.core.schema import SPLITS
 from rec_dist.core.settings import refuse_unknown
 from rec_dist.core.storage import Location
-from rec_dist.engine.exposure import learnt_splits
 from rec_dist.engine.plans import usual_split
 from rec_dist.engine.runs import Run
 from rec_dist.metrics import Metrics, Outcomes
 from rec_dist.metrics.estimates import Estimate
 from rec_dist.metrics.scores import ClickEstimates, Scores, dealt_by
 from rec_dist.reports.differences import Difference, differences, shortfall
-from rec_dist.reports.periods import period_warnings
 from rec_dist.serving.evaluating import Scored, Trial
+from rec_dist.serving.periods import period_warnings
 from rec_dist.serving.raw_rows import RawRows
 from rec_dist.transforms.leaves import Forest
 
@@ -173,12 +172,11 @@ def _warnings(trials: dict[str, Trial], ranks: Ranks) -> list[str]:
     warnings, groups = [], [run.schema.source.group for run in runs.values()]
     if len(set(groups)) > 1:
         warnings.append(f"the runs' data differ in --group: all are grouped by {next(filter(None, groups))} here")
+    warnings += period_warnings(runs, rows, ranks)
     if isinstance(rows, RawRows):
-        return warnings + period_warnings(runs, rows, ranks)
+        return warnings
     if rows == "train":
         warnings.append("the runs have learnt from these very rows, so their figures are too good")
-    for name in (name for name, run in runs.items() if rows in learnt_splits(run.schema, run.file.periods)):
-        warnings.append(f"{name} started from a run that has learnt from these rows' period, and may score too well")
     leaks = {name: audit.verdict for name, run in runs.items() if (audit := run.audit) and audit.findings}
     for verdict in dict.fromkeys(leaks.values()):
         names = ", ".join(name for name in leaks if leaks[name] == verdict)

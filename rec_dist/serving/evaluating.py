@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rec_dist.core.errors import UserError
-from rec_dist.core.progress import Progress, Report
+from rec_dist.core.progress import Message, Progress, Report
 from rec_dist.core.ranks import Ranks
 from rec_dist.core.schema import ROW, SPLITS, WEIGHT, Schema
 from rec_dist.core.settings import refuse_unknown
@@ -28,6 +28,7 @@ from rec_dist.metrics.binary import all_metrics, sliced_metrics
 from rec_dist.metrics.estimates import Codes
 from rec_dist.metrics.figures import Origin
 from rec_dist.metrics.ranking import RankedUsers
+from rec_dist.serving.periods import period_warnings
 from rec_dist.serving.predictions import check_scores_raw_rows
 from rec_dist.serving.raw_rows import RawReader, RawRows, token_column
 from rec_dist.serving.scoring import best_network, scoring_job
@@ -92,7 +93,11 @@ class Trial:
         return [self.run.folder / Schema.file_name, self.job.data / Schema.file_name]
 
     def evaluate(self, ranks: Ranks, report: Report) -> Metrics:
-        return self.metrics(self.score(ranks, report), ranks, report)
+        metrics = self.metrics(self.score(ranks, report), ranks, report)
+        if self.run.file.periods:
+            for warning in period_warnings({self.run.folder.name: self.run}, self.rows, ranks):
+                report(Message(f"warning: {warning}"))
+        return metrics
 
     def score(self, ranks: Ranks, report: Report) -> Scored:
         network, kept = best_network(self.run, self.job, ranks), defaultdict(list)
@@ -120,12 +125,10 @@ class Trial:
         return metrics
 
     def _baseline(self, ranks: Ranks, report: Report) -> Metrics | None:
-        job = baseline_of(self.job)
-        return (
-            Trial(replace(self.run, folder=self.run.folder / BASELINE), job, self.rows).evaluate(ranks, report)
-            if job
-            else None
-        )
+        if not (job := baseline_of(self.job)):
+            return None
+        trial = Trial(replace(self.run, folder=self.run.folder / BASELINE), job, self.rows)
+        return trial.metrics(trial.score(ranks, report), ranks, report)
 
     def _batches(self, network: Network, report: Report) -> Iterator[Columns]:
         if isinstance(self.rows, RawRows):

@@ -1,4 +1,4 @@
-"""Whether raw rows are new to a run, by the periods that it has learnt from."""
+"""Whether rows are new to a run, by the periods that it has learnt from."""
 
 from functools import cache, partial
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from rec_dist.core.errors import UserError
 from rec_dist.core.ranks import Ranks
 from rec_dist.core.schema import Source
+from rec_dist.engine.exposure import learnt_splits
 from rec_dist.engine.runs import Run
 from rec_dist.engine.together import together
 from rec_dist.metrics.estimates import Floats
@@ -15,7 +16,17 @@ from rec_dist.preparation.parsing import Parser
 from rec_dist.serving.raw_rows import RawRows
 
 
-def period_warnings(runs: dict[str, Run], raw: RawRows, ranks: Ranks) -> list[str]:
+def period_warnings(runs: dict[str, Run], rows: str | RawRows, ranks: Ranks) -> list[str]:
+    """`rows` are a split of the runs' own data, or raw files."""
+    if isinstance(rows, RawRows):
+        return _of_raw_rows(runs, rows, ranks)
+    names = [name for name, run in runs.items() if rows in learnt_splits(run.schema, run.file.periods)]
+    return [
+        f"{name} started from a run that has learnt from these rows' period, and may score too well" for name in names
+    ]
+
+
+def _of_raw_rows(runs: dict[str, Run], raw: RawRows, ranks: Ranks) -> list[str]:
     times_of, warnings = cache(partial(_own_times, raw, ranks)), []
     for name, run in runs.items():
         source = run.schema.source
@@ -43,6 +54,7 @@ def period_warnings(runs: dict[str, Run], raw: RawRows, ranks: Ranks) -> list[st
 
 
 def _own_times(raw: RawRows, ranks: Ranks, source: Source) -> Floats:
+    raw.files.refuse_pipes("so its times cannot be read again")
     parser = Parser(source, [], labelled=True, timed=True)
     parts: list[Any] = [np.zeros(0)]
     together(ranks, lambda: parts.extend(parser.parse(block).times for block in raw.own_blocks(parser, ranks)))
