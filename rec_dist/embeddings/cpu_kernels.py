@@ -44,11 +44,12 @@ def update(
     weights: Tensor,
 ) -> None:
     threads, first = use_torch_threads(), int(offsets[0])
+    rate, epsilon = np.float32(step.rate), np.float32(step.epsilon)
     lone_weights = len(ids) == 1 and values.shape[1] == 1 and states.keys() == {"accumulators"}
     if lone_weights and len(values) - first < _SWEPT_ROWS * ids.numel():
         totals, swept = np.zeros(len(values) - first, np.float32), (values, states["accumulators"])
         _scatter(totals, ids[0].numpy(), weights.flatten().contiguous().numpy())
-        _sweep(totals, *(table[first:].view(-1).numpy() for table in swept), *np.float32([step.rate, step.epsilon]))
+        _sweep(totals, *(table[first:].view(-1).numpy() for table in swept), rate, epsilon)
         return
     if len(ids) == 1:
         grouped_ids, mentions, bounds = _partition(ids[0].numpy(), max(threads, ids.numel() // _PART_IDS))
@@ -58,7 +59,7 @@ def update(
     tables = values, states.get("accumulators", _NO_STATE), states.get("momenta", _NO_STATE)
     _update_kernel(values.shape[1] - 1)(
         *(tensor.contiguous().numpy() for tensor in (*tables, vectors, weights, offsets)),
-        *(grouped_ids, mentions, bounds, np.float32(step.rate), np.float32(step.epsilon), threads),
+        *(grouped_ids, mentions, bounds, rate, epsilon, threads),
     )
 
 

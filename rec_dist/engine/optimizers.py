@@ -26,16 +26,16 @@ class DenseOptimizer:
         if not self._parameters:  # FFM has none
             return
         tensors: list[Any] = [self._parameters, [parameter.grad for parameter in self._parameters]]
-        options: dict[str, Any] = {"lr": self.learning_rate, "weight_decay": 0, "maximize": False}
+        options: dict[str, Any] = {"lr": self.learning_rate, "weight_decay": 0, "maximize": False, "fused": True}
         if self._rule == "adam":
             tensors += [self._states("exp_avg"), self._states("exp_avg_sq"), [], self._states("step")]
-            adam(*tensors, fused=True, amsgrad=False, beta1=BETA1, beta2=BETA2, eps=self._epsilon, **options)
+            adam(*tensors, amsgrad=False, beta1=BETA1, beta2=BETA2, eps=self._epsilon, **options)
         elif self._rule == "adagrad":
             tensors += [self._states("sum"), self._states("step")]
-            adagrad(*tensors, fused=True, lr_decay=0, eps=self._epsilon, **options)
+            adagrad(*tensors, lr_decay=0, eps=self._epsilon, **options)
         else:
             tensors.append([None] * len(self._parameters))
-            sgd(*tensors, fused=True, momentum=0, dampening=0, nesterov=False, **options)
+            sgd(*tensors, momentum=0, dampening=0, nesterov=False, **options)
 
     def _states(self, name: str) -> list[Tensor]:
         for parameter in self._parameters:

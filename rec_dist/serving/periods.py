@@ -21,9 +21,8 @@ def period_warnings(runs: dict[str, Run], rows: str | RawRows, ranks: Ranks) -> 
     if isinstance(rows, RawRows):
         return _of_raw_rows(runs, rows, ranks)
     names = [name for name, run in runs.items() if rows in learnt_splits(run.schema, run.file.periods)]
-    return [
-        f"{name} started from a run that has learnt from these rows' period, and may score too well" for name in names
-    ]
+    warning = "started from a run that has learnt from these rows' period, and may score too well"
+    return [f"{name} {warning}" for name in names]
 
 
 def _of_raw_rows(runs: dict[str, Run], raw: RawRows, ranks: Ranks) -> list[str]:
