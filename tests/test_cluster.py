@@ -147,8 +147,8 @@ def test_a_submitted_job_trains_and_two_nodes_predict(cluster, raw, out, tmp_pat
     assert "on 2 cpu workers, sharded tables" in cluster.submit(*words, "--address", "auto", "--workers", 2)
     locate(f"{out}/raw.txt").write_bytes(raw.read_bytes())
     words = ["predict", f"{out}/run", f"{out}/raw.txt", "--out", f"{out}/scores.parquet", "--keep", "C1", "--json"]
-    assert cluster.command(*words, "--address", ADDRESS, "--workers", 2).result() == {"rows": 3000}
-    predict(f"{out}/run", raw, tmp_path / "scores.parquet", keep=["C1"])
+    unseen = predict(f"{out}/run", raw, tmp_path / "scores.parquet", keep=["C1"]).unseen
+    assert cluster.command(*words, "--address", ADDRESS, "--workers", 2).result() == {"rows": 3000, "unseen": unseen}
     scores, alone = (pq.read_table(open_input(folder / "scores.parquet")) for folder in (locate(out), tmp_path))
     assert scores["C1"] == alone["C1"]
     assert scores["score"].to_pylist() == pytest.approx(alone["score"].to_pylist(), abs=1e-6)

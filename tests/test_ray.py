@@ -14,7 +14,7 @@ from processes import ISOLATED, Command, as_settings, ray_workers
 from s3_server import lacks
 from samples import write_data
 
-from rec_dist import evaluate, prepare
+from rec_dist import evaluate, load, prepare
 from rec_dist.engine.runs import Run
 
 
@@ -117,7 +117,8 @@ def test_real_criteo_rows_on_two_workers(real, tmp_path):
     assert Command("evaluate", run, "--workers", 2, "--json").result()["auc"] == pytest.approx(aucs[-1], abs=1e-5)
 
     unlabelled = real / "criteo" / "test.txt.gz"
-    assert Command("predict", run, unlabelled, "--out", tmp_path / "scores.csv", "--json").result() == {"rows": 10_000}
+    result = Command("predict", run, unlabelled, "--out", tmp_path / "scores.csv", "--json").result()
+    assert result == {"rows": 10_000, "unseen": load(run).score(unlabelled).unseen}
     scores = [float(row["score"]) for row in csv.DictReader((tmp_path / "scores.csv").read_text().splitlines())]
     assert len(scores) == gzip.decompress(unlabelled.read_bytes()).count(b"\n")
     assert 0.2 < sum(scores) / len(scores) < 0.3

@@ -63,7 +63,9 @@ def _would_idle_ranks(tables: Tables, optimizer: TableOptimizer, placement: Plac
     divisible = optimizer.rule != "rowwise_adagrad" and tables.dim >= _LEAST_CPU_COLUMNS * placement.workers
     placed = [table for table in tables.sizes if not _is_small(table, tables, placement)]
     free = all(placement.settings.sharding_of(table) == "auto" for table in placed)
-    return placement.device == "cpu" and divisible and free and 0 < len(placed) < placement.workers
+    row_bytes = 4 * (tables.width + sum(optimizer.state_widths(tables.width).values()))
+    roomy = row_bytes * sum(tables.sizes.values()) <= placement.room.host  # or the shards' padding is too dear
+    return placement.device == "cpu" and divisible and free and roomy and 0 < len(placed) < placement.workers
 
 
 def _is_small(table: str, tables: Tables, placement: Placement) -> bool:
