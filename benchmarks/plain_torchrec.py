@@ -121,7 +121,7 @@ def main(options, data):
     store, rank, size = next(dist.rendezvous("env://"))
     ranks = Ranks(rank, size, torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if options.device == "cuda" else "cpu"))
     join_through(dist.PrefixStore("plain", store), ranks)
-    keep_heap()
+    keep_heap(of_any_size=True)
     write_workload("criteo", data, shape=Shape(fields=4, rows=2048) if options.small else Shape())
     recipe = Recipe.parse("deepfm", {"backend": "sharded", "device": options.device, "batch_size": options.batch_size})
     per_node = int(os.environ["LOCAL_WORLD_SIZE"])

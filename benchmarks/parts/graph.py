@@ -6,6 +6,7 @@ An epoch is each phase's median step times its number of steps. Neither side's a
 from functools import partial
 from statistics import median
 
+from commands import Tool
 from reporting import with_target
 from rig import middle
 
@@ -25,14 +26,13 @@ def measure(rig):
         "seconds": 2 * rig.options.seconds,
         "settings": LIKE_PLAIN | {"device": device},
     }
-    samples = rig.alternately(
-        {
-            "rec-dist": partial(rig.ours, "ours.bench", **job),
-            "plain torch": partial(rig.ours, "plain_kgat.speed", data=data, device=device),
-        }
-    )
-    rig.ours.close()  # KGAT has changed how the process keeps its heap
-    return samples
+    with Tool() as plain:  # a process of its own, as rec-dist stops keeping the heap when a call ends
+        return rig.alternately(
+            {
+                "rec-dist": partial(rig.ours, "ours.bench", **job),
+                "plain torch": partial(plain, "plain_kgat.speed", data=data, device=device),
+            }
+        )
 
 
 def table(results):

@@ -11,6 +11,7 @@ def rows(rig):
 
 
 def measure(rig):
+    rig.ours.close()  # a new process keeps its heap, which rec-dist stops doing when a call ends
     rate = partial(rig.ours, "plain_ranking.rate", items=rig.size(370_000, 3000), device=rig.options.device)
     plain = {f"{users} users at a time": partial(rate, users_at_a_time=users) for users in (4, 64, 256)}
     return rig.alternately({"rec-dist": rate} | plain)
