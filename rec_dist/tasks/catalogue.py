@@ -21,7 +21,7 @@ from rec_dist.layers.matmul import matmul
 
 _LOOKUP_ITEMS = 1 << 16
 _BLOCK = 16  # items
-_TILE_ITEMS = {"cpu": 1024, "cuda": 1 << 16}
+_TILE_ITEMS = {"cpu": 2048, "cuda": 1 << 16}
 _TILE_USERS, _TILE_CANDIDATES = 128, 8192
 _KEPT_SCORES = 1 << 23
 
