@@ -33,13 +33,13 @@ class _Freedom(NamedTuple):
 
     divides_all: bool  # whether any table may go row-wise, and not only one that fits no rank; and none is copied
     kernels: tuple[str, ...]
+    shares_columns: bool = False  # whether the tables that are not copied must go column-wise
 
 
 def plan_tables(tables: Tables, optimizer: TableOptimizer, placement: Placement) -> Plan:
     """The same arguments give the same plan, so all ranks agree without talking."""
-    by_columns = _would_idle_ranks(tables, optimizer, placement) or any(
-        placement.settings.sharding_of(table) == "column_wise" for table in tables.sizes
-    )
+    lopsided = _would_idle_ranks(tables, optimizer, placement)
+    by_columns = lopsided or any(placement.settings.sharding_of(table) == "column_wise" for table in tables.sizes)
     width = -(-tables.width // -(-tables.width // MAX_WIDTH))
     block = _round_up(-(-width // (placement.workers if by_columns else 1)), _WIDTH_STEP)
     width = min(_round_up(width, block), MAX_WIDTH // block * block)
@@ -49,7 +49,7 @@ def plan_tables(tables: Tables, optimizer: TableOptimizer, placement: Placement)
         for column in range(0, tables.width, width)
     )
     unplaced = Plan(tables, optimizer, placement, width, slabs)
-    for freedom in _freedoms(placement):
+    for freedom in _freedoms(placement, lopsided):
         try:
             with without_notices():
                 return _placed(unplaced, freedom, block if by_columns else None)
@@ -61,22 +61,22 @@ def plan_tables(tables: Tables, optimizer: TableOptimizer, placement: Placement)
 def _would_idle_ranks(tables: Tables, optimizer: TableOptimizer, placement: Placement) -> bool:
     """Whether, with whole tables, some CPU ranks would wait for the others' look-ups, and columns could share those."""
     divisible = optimizer.rule != "rowwise_adagrad" and tables.dim >= _LEAST_CPU_COLUMNS * placement.workers
-    placed = [table for table in tables.sizes if not _is_small(table, tables, placement)]
+    placed = [table for table, rows in tables.sizes.items() if not _is_small(rows, table in tables.listed, placement)]
     free = all(placement.settings.sharding_of(table) == "auto" for table in placed)
     row_bytes = 4 * (tables.width + sum(optimizer.state_widths(tables.width).values()))
     roomy = row_bytes * sum(tables.sizes.values()) <= placement.room.host  # or the shards' padding is too dear
     return placement.device == "cpu" and divisible and free and roomy and 0 < len(placed) < placement.workers
 
 
-def _is_small(table: str, tables: Tables, placement: Placement) -> bool:
+def _is_small(rows: int, listed: bool, placement: Placement) -> bool:
     """Whether summing all its rows' gradients costs no more than the exchange. The planner only sees that in bags."""
-    return tables.sizes[table] <= placement.batch_size * (2 if table in tables.listed else 1)
+    return rows <= placement.batch_size * (2 if listed else 1)
 
 
-def _freedoms(placement: Placement) -> Iterator[_Freedom]:
+def _freedoms(placement: Placement, lopsided: bool) -> Iterator[_Freedom]:
     """Row-wise shards come late: frequent ids are small, and would all go to the first rank. Host memory is last."""
     kernel = CACHING_KERNEL if placement.settings.table_memory == "host" else "fused"
-    yield _Freedom(False, (kernel,))
+    yield _Freedom(False, (kernel,), shares_columns=lopsided)
     yield _Freedom(True, (kernel,))
     if placement.spills:
         yield _Freedom(True, (kernel, CACHING_KERNEL))
@@ -125,12 +125,12 @@ def _choices(plan: Plan, slab: Slab, freedom: _Freedom) -> list[str]:
     placement = plan.placement
     if (named := placement.settings.sharding_of(slab.table)) != "auto":
         return [named]
-    if _is_small(slab.table, plan.tables, placement) and not freedom.divides_all:
+    if _is_small(slab.rows, slab.table in plan.tables.listed, placement) and not freedom.divides_all:
         return ["data_parallel"]
     whole = plan.memory_of(slab._replace(cached="fused" not in freedom.kernels), slab.rows, plan.slab_width)
     if not (freedom.divides_all or whole.fits(placement.room)):
         return ["row_wise"]
-    if not freedom.divides_all and _would_idle_ranks(plan.tables, plan.optimizer, placement):
+    if freedom.shares_columns:
         return ["column_wise"]
     allowed = {
         "table_wise": True,
