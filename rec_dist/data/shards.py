@@ -1,7 +1,7 @@
 """Writing and reading Parquet shards: one column per field, the label, and any row weights."""
 
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -163,3 +163,8 @@ def shard_layout(fields: Sequence[Field], weighted: bool) -> pa.Schema:
 
 def _damaged(place: str, reason: str) -> UserError:
     return UserError(f"{place}: the shard is damaged ({reason}); prepare the data again")
+
+
+def in_slices(columns: Columns, size: int) -> Iterator[Columns]:
+    for start in range(0, len(next(iter(columns.values()))), size):
+        yield {name: column[start : start + size] for name, column in columns.items()}

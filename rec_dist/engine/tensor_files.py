@@ -3,7 +3,6 @@
 A table is stored as rectangles named `values|accumulators|momenta/FIRST_ROW/FIRST_COLUMN/TABLE`.
 """
 
-import json
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -17,6 +16,7 @@ from torch import Tensor
 from rec_dist.core.ranks import Ranks
 from rec_dist.core.records import Record
 from rec_dist.core.storage import Location, write_durably
+from rec_dist.core.tensor_headers import header_of
 from rec_dist.data.histories import Ints
 from rec_dist.embeddings.base import Embeddings
 from rec_dist.engine.network import Network
@@ -27,10 +27,6 @@ from rec_dist.engine.row_maps import RowMap
 _FILE_BYTES = 16 << 20
 _FILES_AT_ONCE = 4
 _DENSE, _OPTIMIZER = "dense.safetensors", "optimizer.safetensors"
-_TYPE_NAMES = {
-    torch.float64: "F64", torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16", torch.int64: "I64",
-    torch.int32: "I32", torch.int16: "I16", torch.int8: "I8", torch.uint8: "U8", torch.bool: "BOOL",
-}  # fmt: skip
 
 Optimizers = dict[str, DenseOptimizer]  # by phase
 Tensors = dict[str, Tensor]
@@ -91,17 +87,14 @@ def write_contents(folder: Location, contents: Contents) -> dict[str, StoredFile
 
 def _write(path: Location, tensors: Tensors) -> StoredFile:
     """The library would copy each tensor twice, and hold the GIL meanwhile."""
-    header, chunks, size = {}, [], 0
+    entries, chunks = {}, []
     for name, view in sorted(tensors.items(), key=lambda item: -item[1].element_size()):  # so that all are aligned
         tensor = view.detach().cpu().contiguous()
         if not tensor.sum(dtype=torch.float32).isfinite():  # as a sum is only if its terms are
             raise NotFiniteError
-        offsets = size, (size := size + tensor.nbytes)
-        header[name] = {"dtype": _TYPE_NAMES[tensor.dtype], "shape": tuple(tensor.shape), "data_offsets": offsets}
+        entries[name] = str(tensor.dtype).removeprefix("torch."), tensor.shape, tensor.nbytes
         chunks.append(tensor.view(-1).view(torch.uint8).numpy().data)
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    chunks.insert(0, memoryview(len(text).to_bytes(8, "little") + text))
+    chunks.insert(0, memoryview(header_of(entries, alignment=8)))
     crc32 = 0
     for chunk in chunks:
         crc32 = zlib.crc32(chunk, crc32)

@@ -8,7 +8,7 @@ import onnxruntime
 
 from rec_dist.core.machine import usable_cores
 from rec_dist.data.scorers import Floats
-from rec_dist.data.shards import Columns
+from rec_dist.data.shards import Columns, in_slices
 from rec_dist.exports.feeding import Feeds
 from rec_dist.preparation.threads import map_in_threads
 
@@ -27,12 +27,9 @@ class Graph:
         self._feed = feed
 
     def __call__(self, columns: Columns) -> Floats:
-        rows = len(next(iter(columns.values())))
-        if rows <= _SLICE_ROWS:
+        if len(next(iter(columns.values()))) <= _SLICE_ROWS:
             return self._run(columns)
-        starts = range(0, rows, _SLICE_ROWS)
-        slices = ({name: column[at : at + _SLICE_ROWS] for name, column in columns.items()} for at in starts)
-        return np.concatenate(list(map_in_threads(self._run, slices, usable_cores())))
+        return np.concatenate(list(map_in_threads(self._run, in_slices(columns, _SLICE_ROWS), usable_cores())))
 
     def _run(self, columns: Columns) -> Floats:
         return self._session.run(None, self._feed(columns))[0]

@@ -12,15 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rec_dist.core.tensor_headers import TYPE_CODES, header_of
 from rec_dist.data.scorers import Floats
 from rec_dist.exports.manifest import Precision
 
 VECTORS, STEPS, FIRST_ORDER = "tables.vectors", "tables.steps", "tables.first_order"
 
-_TYPES = {
-    "F64": "float64", "F32": "float32", "F16": "float16", "I64": "int64", "I32": "int32", "I16": "int16",
-    "I8": "int8", "U8": "uint8", "BOOL": "bool",
-}  # fmt: skip
+_TYPES = {code: name for name, code in TYPE_CODES.items()}
 _ALIGNMENT = 64  # of the first tensor, so that a vector of 16 floats is one cache line
 _LARGEST_INT8 = 127
 
@@ -34,16 +32,10 @@ class Streamed(NamedTuple):
 
 
 def write_weights(path: Path, tensors: Mapping[str, Streamed]) -> None:
-    codes = {name: code for code, name in _TYPES.items()}
     ordered = sorted(tensors.items(), key=lambda item: -item[1].dtype.itemsize)  # so that all are aligned
-    header, size = {}, 0
-    for name, (dtype, shape, _) in ordered:
-        offsets = size, (size := size + dtype.itemsize * math.prod(shape))
-        header[name] = {"dtype": codes[dtype.name], "shape": shape, "data_offsets": offsets}
-    text = json.dumps(header).encode()
-    text += b" " * (-(8 + len(text)) % _ALIGNMENT)
+    entries = {name: (dtype.name, shape, dtype.itemsize * math.prod(shape)) for name, (dtype, shape, _) in ordered}
     with path.open("wb") as file:
-        file.write(len(text).to_bytes(8, "little") + text)
+        file.write(header_of(entries, _ALIGNMENT))
         file.writelines(piece.tobytes() for _, tensor in ordered for piece in tensor.pieces)
 
 

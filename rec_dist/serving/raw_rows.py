@@ -15,7 +15,7 @@ from rec_dist.core.progress import Progress, Report
 from rec_dist.core.ranks import Ranks
 from rec_dist.core.schema import GROUP, WEIGHT
 from rec_dist.core.storage import Location
-from rec_dist.data.shards import Columns, blank_row
+from rec_dist.data.shards import Columns, blank_row, in_slices
 from rec_dist.engine.network import SCORING_BATCH_SIZE
 from rec_dist.engine.runs import Run
 from rec_dist.engine.together import together
@@ -115,8 +115,7 @@ class RawReader:
         columns = self._encode(rows.features) | rows.targets
         self._unseen += unseen_ids(self._fields, columns)
         columns |= {token_column(name): rows.ids[name].cast(pa.large_string()) for name in self._tokens}
-        starts = range(0, len(rows), SCORING_BATCH_SIZE)
-        batches = [{name: column[at : at + SCORING_BATCH_SIZE] for name, column in columns.items()} for at in starts]
+        batches = list(in_slices(columns, SCORING_BATCH_SIZE))
         self._share = Share(block, len(rows), batches)
         return len(batches), block.stored_bytes
 

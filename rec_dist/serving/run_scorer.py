@@ -16,7 +16,7 @@ from rec_dist.core.ranks import Ranks
 from rec_dist.core.schema import WEIGHT
 from rec_dist.data.entries import as_lists
 from rec_dist.data.scorers import Floats, Found
-from rec_dist.data.shards import Columns
+from rec_dist.data.shards import Columns, in_slices
 from rec_dist.engine.network import SCORING_BATCH_SIZE
 from rec_dist.engine.runs import Run
 from rec_dist.serving.explaining import Explainer
@@ -40,8 +40,7 @@ class RunScorer:
                 self._nodes = self._task.final_vectors(self.network.embeddings)
 
     def logits(self, columns: Columns) -> Floats:
-        starts = range(0, len(columns[self.schema.fields[0].name]), SCORING_BATCH_SIZE)
-        parts = ({name: column[at : at + SCORING_BATCH_SIZE] for name, column in columns.items()} for at in starts)
+        parts = in_slices(columns, SCORING_BATCH_SIZE)
         with self._turn():
             logits = [self._task(batch, rows) for batch, _, rows in self.network.looked_up(parts)]
             return torch.cat(logits).cpu().numpy()
