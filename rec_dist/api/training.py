@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, overload
@@ -72,6 +73,7 @@ def train(
         job = plans[0].job
         for plan in plans:
             _trained(plan, address, report)
+            gc.collect()  # sharded tables, which lie in cycles
         runs, machine = (
             [str(plan.folder) for plan in plans],
             {k: settings[k] for k in settings.keys() & SCORING_SETTINGS},

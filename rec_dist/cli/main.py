@@ -22,6 +22,7 @@ from rec_dist.cli.prepare import prepare
 from rec_dist.cli.recommend import recommend
 from rec_dist.cli.trust import trust
 from rec_dist.core.errors import UserError
+from rec_dist.core.machine import seldom_collecting
 from rec_dist.launchers.environment import under_torchrun
 
 if TYPE_CHECKING:
@@ -137,7 +138,8 @@ def main() -> None:
             from rec_dist.launchers.torchrun import lead
 
             lead()
-        app(prog_name="rec-dist")
+        with seldom_collecting():
+            app(prog_name="rec-dist")
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -19,6 +19,7 @@ Offsets = NDArray[np.int64]
 
 _TILE = 32  # samples gathered together, so that each group's ids are read a cache line at a time
 _AHEAD = 16  # rows between asking for a cache line and using it
+_WEIGHTS_AHEAD = 256  # the same for rows of one weight, which take a few cycles each
 _LINE = 16  # floats in a cache line
 _PART_IDS = 4096  # few enough that their hash table stays in the cache
 _SWEPT_ROWS = 16  # with fewer rows than this for each id, updating every weight is quicker than finding the named ones
@@ -47,7 +48,7 @@ def update(
     rate, epsilon = np.float32(step.rate), np.float32(step.epsilon)
     lone_weights = len(ids) == 1 and values.shape[1] == 1 and states.keys() == {"accumulators"}
     if lone_weights and len(values) - first < _SWEPT_ROWS * ids.numel():
-        totals, swept = np.zeros(len(values) - first, np.float32), (values, states["accumulators"])
+        totals, swept = np.empty((2, len(values) - first), np.float32), (values, states["accumulators"])
         _scatter(totals, ids[0].numpy(), weights.flatten().contiguous().numpy())
         _sweep(totals, *(table[first:].view(-1).numpy() for table in swept), rate, epsilon)
         return
@@ -74,18 +75,29 @@ def distinct(ids: Tensor) -> tuple[Tensor, Tensor]:
     return torch.from_numpy(found), torch.from_numpy(places)
 
 
-@numba.njit(cache=True, nogil=True)
+@compile_kernel
 def _scatter(totals: Floats, ids: Ids, gradients: Floats) -> None:
+    """Each half of the ids has its own row of `totals`, on any number of threads, so the sums' order is fixed."""
+    for half in numba.prange(2):
+        start, stop = np.int64(half) * len(ids) // 2, (np.int64(half) + 1) * len(ids) // 2
+        _add_up(totals[half], ids[start:stop], gradients[start:stop])
+
+
+@numba.njit(cache=True)
+def _add_up(totals: Floats, ids: Ids, gradients: Floats) -> None:
+    totals.fill(0)
     for n in range(len(ids)):
-        prefetch(totals, ids[np.uint64(min(n + 4 * _AHEAD, len(ids) - 1))])
+        prefetch(totals, ids[np.uint64(min(n + _WEIGHTS_AHEAD, len(ids) - 1))])
         totals[np.uint32(ids[n])] += gradients[n]
 
 
 @compile_kernel
 def _sweep(totals: Floats, weights: Floats, sums: Floats, rate: np.float32, epsilon: np.float32) -> None:
-    for part in numba.prange(-(-len(totals) // _SWEEP)):
+    for part in numba.prange(-(-len(weights) // _SWEEP)):
         rows = slice(part * _SWEEP, (part + 1) * _SWEEP)
-        steps, own = totals[rows], weights[rows]
+        steps, others, own = totals[0, rows], totals[1, rows], weights[rows]
+        for at in range(len(steps)):
+            steps[at] += others[at]
         _adagrad(steps, sums[rows], epsilon)
         for at in range(len(steps)):
             own[at] -= steps[at] * rate
@@ -117,15 +129,15 @@ def _partition(ids: Ids, wanted: int) -> tuple[Ids, Ids, Offsets]:
 
 @cache
 def _gather_kernel(dim: int) -> Callable[..., None]:
+    ahead = 4 * _AHEAD if dim else _WEIGHTS_AHEAD
+
     def kernel(values: Floats, offsets: Offsets, ids: Ids, vectors: Floats, weights: Floats) -> None:
         groups, count = ids.shape
         for tile in numba.prange(-(-count // _TILE)):
             for group in range(groups):
                 for sample in range(tile * _TILE, min(count, (tile + 1) * _TILE)):
                     if groups == 1:
-                        prefetch(
-                            values, (offsets[0] + ids[0, np.uint64(min(sample + 4 * _AHEAD, count - 1))]) * (dim + 1)
-                        )
+                        prefetch(values, (offsets[0] + ids[0, np.uint64(min(sample + ahead, count - 1))]) * (dim + 1))
                     start = (offsets[group] + ids[group, np.uint64(sample)]) * (dim + 1)
                     store(vectors, (sample * groups + group) * dim, load(values, start, zeros(dim)))
                     store(weights, sample * groups + group, load(values, start + dim, zeros(1)))

@@ -44,7 +44,7 @@ class Learner:
 
     def scale_learning_rates(self, factor: float) -> None:
         for optimizer in self.optimizers.values():
-            optimizer.learning_rate = self._settings.learning_rate * factor
+            optimizer.learning_rate = (self._settings.learning_rate or 0) * factor
         self.network.embeddings.set_learning_rate((self._settings.table_learning_rate or 0) * factor)
 
     def steps(self, start: int, stop: int) -> Iterator[Tensor]:

@@ -1,5 +1,6 @@
 """The one training loop. Every rank runs it, whichever launcher started them."""
 
+import gc
 import math
 import threading
 import time
@@ -153,6 +154,7 @@ def _trained_baseline(job: Job, run: Location, ranks: Ranks, report: Report) -> 
             report(event)
 
     result = train(baseline, run / BASELINE, ranks, progress_and_warnings)
+    gc.collect()  # sharded tables, which lie in cycles
     if result.validation:
         report(Message(f"{baseline.recipe.model}, the baseline: validation {result.validation}"))
     return result

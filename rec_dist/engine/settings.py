@@ -26,6 +26,9 @@ from rec_dist.tasks.base import TaskSettings
 from rec_dist.tasks.deriving import derivation_of
 from rec_dist.transforms import transform_for
 
+_SMALL_BATCH, _LARGE_BATCH = 256, 4096
+_SMALL_BATCH_RATE, _LARGE_BATCH_RATE = 0.0005, 0.002  # between them, Adam's rate grows as the batch's square root
+
 
 class TrainSettings(WorkerSettings, CheckpointSettings, TableSettings, TaskSettings):
     seed: Seed = 0
@@ -34,7 +37,7 @@ class TrainSettings(WorkerSettings, CheckpointSettings, TableSettings, TaskSetti
     batch_size: PositiveInt | None = None
 
     optimizer: DenseRule = "adam"
-    learning_rate: PositiveFloat = 0.0005
+    learning_rate: PositiveFloat | None = _SMALL_BATCH_RATE  # None follows the batch size
     epsilon: PositiveFloat = 0.01  # torch's 1e-8 blows rounding errors up into whole steps, so that worker counts drift
     table_optimizer: Rule = "adagrad"
     table_learning_rate: PositiveFloat | None = None
@@ -110,16 +113,18 @@ class Recipe(Record):
 
     def resolved(self, data: Location, schema: Schema) -> Self:
         """With the settings filled in whose defaults follow from the data."""
-        train = self.train
-        chosen: dict[str, float] = {
-            "batch_size": train.batch_size
-            or self.model_settings.default_batch_size(schema.splits["train"].kept(train.negative_rate))
-        }
+        train, model = self.train, self.model_settings
+        batch_size = train.batch_size or model.default_batch_size(schema.splits["train"].kept(train.negative_rate))
+        largeness = min(1, max(0, math.log(batch_size / _SMALL_BATCH, _LARGE_BATCH / _SMALL_BATCH)))
+        rates: dict[str, float] = {}
+        if train.learning_rate is None:
+            rates["learning_rate"] = _SMALL_BATCH_RATE * (_LARGE_BATCH_RATE / _SMALL_BATCH_RATE) ** largeness
         if train.table_learning_rate is None and train.table_optimizer != "dense":
-            table_rate = self.model_settings.table_rate
-            fixed = table_rate(1) == table_rate(math.inf)  # then no rows need be read
-            rate = table_rate(1 if fixed else max(1, ids_per_row(data, schema)))
-            chosen["table_learning_rate"] = float(f"{rate * _RATES_AGAINST_ADAGRAD.get(train.table_optimizer, 1):.2g}")
+            fixed = model.table_rate(1) == model.table_rate(math.inf)  # then no rows need be read
+            rate = model.table_rate(1 if fixed else max(1, ids_per_row(data, schema)))
+            rate *= model.large_batch_table_factor**largeness
+            rates["table_learning_rate"] = rate * _RATES_AGAINST_ADAGRAD.get(train.table_optimizer, 1)
+        chosen = {"batch_size": batch_size} | {name: float(f"{rate:.2g}") for name, rate in rates.items()}
         return self.model_copy(update={"train": train.model_copy(update=chosen)})
 
     @property

@@ -8,19 +8,29 @@ from torch import Tensor
 from torch.compiler import is_exporting
 
 from rec_dist.core.batch import Embedded
+from rec_dist.layers.matmul import compute_dtype
 from rec_dist.layers.pooling import spread, sum_lists
+
+_KERNEL_MIN_NUMBERS = 1 << 18  # fewer stay in the cache from one of torch's passes to the next
 
 
 def bi_interaction(x: Embedded) -> Tensor:
     """The sum of `e_i * e_j` over all pairs of fields, and of the features within a valued field. -> [batch, dim]"""
-    across: Tensor = _PairProducts.apply(x.vectors)
-    return across + _within_lists(x.lists.vectors, x.lists.lengths) if x.lists and x.lists.valued else across
+    across = _by_kernel(x.vectors, None)[0] if _suits_kernel(x.vectors) else _PairProducts.apply(x.vectors)
+    return _with_lists(across, x)
 
 
 def pairwise_dots(x: Embedded) -> Tensor:
-    """FM's second-order term, `bi_interaction(x).sum(1)`. -> [batch]"""
-    across: Tensor = _PairDots.apply(x.vectors)
-    return across + _within_lists(x.lists.vectors, x.lists.lengths).sum(1) if x.lists and x.lists.valued else across
+    """FM's second-order term. -> [batch]"""
+    return bi_interaction(x).sum(1)
+
+
+def dots_and_flat(x: Embedded) -> tuple[Tensor, Tensor]:
+    """`pairwise_dots(x)` and `x.flat`, sooner than one by one. The second may come as autocast would multiply it."""
+    if not _suits_kernel(x.vectors):
+        return pairwise_dots(x), x.flat
+    across, flat = _by_kernel(x.vectors, compute_dtype(x.vectors))
+    return _with_lists(across, x).sum(1), torch.cat([flat, x.raw.to(flat)], dim=1) if x.raw.shape[1] else flat
 
 
 def field_aware_dots(x: Embedded) -> Tensor:
@@ -62,6 +72,23 @@ def squared_values(x: Embedded) -> Tensor:
     return total + (lengths.sum(0) if scales is None else sum_lists(scales.square(), lengths).sum(1))
 
 
+def _suits_kernel(vectors: Tensor) -> bool:
+    if is_exporting():
+        return False
+    return vectors.is_cpu and vectors.dtype == torch.float32 and vectors.numel() >= _KERNEL_MIN_NUMBERS
+
+
+def _by_kernel(vectors: Tensor, flat_dtype: torch.dtype | None) -> tuple[Tensor, Tensor]:
+    from rec_dist.layers.cpu_pairs import ProductsAndFlat  # a GPU machine needs no numba
+
+    products, flat = ProductsAndFlat.apply(vectors, flat_dtype)
+    return products, flat
+
+
+def _with_lists(across: Tensor, x: Embedded) -> Tensor:
+    return across + _within_lists(x.lists.vectors, x.lists.lengths) if x.lists and x.lists.valued else across
+
+
 def _within_lists(entries: Tensor, lengths: Tensor) -> Tensor:
     return 0.5 * (sum_lists(entries, lengths).square() - sum_lists(entries.square(), lengths)).sum(1)
 
@@ -78,16 +105,4 @@ class _PairProducts(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
         vectors, total = ctx.saved_tensors
-        grad = grad.view(len(grad), -1)
         return torch.addcmul((total * grad)[:, None], vectors, grad[:, None], value=-1)
-
-
-class _PairDots(_PairProducts):
-    """Summed over the vector as well, the squares need no temporary."""
-
-    @staticmethod
-    def forward(ctx: Any, vectors: Tensor) -> Tensor:
-        total = vectors.sum(1)
-        ctx.save_for_backward(vectors, total)
-        squares: Tensor = torch.linalg.vector_norm(vectors.flatten(1), dim=1).square()
-        return 0.5 * (total.square().sum(1) - squares)

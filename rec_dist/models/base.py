@@ -21,6 +21,7 @@ class ModelSettings(Settings):
     has_layers: ClassVar[bool] = False
     batch_sizes: ClassVar[tuple[int, int]] = (128, 4096)
     steps_per_epoch: ClassVar[int] = 200
+    large_batch_table_factor: ClassVar[float] = 1.0  # of `table_rate`
 
     def default_batch_size(self, rows: float) -> int:
         """A power of two that gives small data enough steps to learn in, and large data full speed."""
@@ -54,6 +55,7 @@ class VectorSettings(ModelSettings):
 
 
 class DeepSettings(VectorSettings):
+    training_defaults: ClassVar[dict[str, Any]] = {"learning_rate": None}
     has_layers = True
 
     hidden: Widths = (400, 400, 400)

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from itertools import accumulate
+from typing import Any
 
 import numba
 import numpy as np
@@ -40,10 +41,14 @@ class HashedPairs(Transform):
                 f"poly2 pairs all ids of a row, and {len(counts):,} rows of up to {counts.max():,} ids make more than "
                 f"{MAX_BATCH_PAIRS:,} pairs: leave out the longest lists, or choose another model"
             )
-        order = _row_by_row(lengths)
-        ids = np.concatenate([self._numbers(n, part.ids) for n, part in enumerate(parts)])[order].astype(np.uint64)
+        order = _row_by_row(lengths) if any(field.multi for field in self._sources) else None
+
+        def by_row(fields: list[NDArray[Any]]) -> NDArray[Any]:
+            return np.array(fields).T.ravel() if order is None else np.concatenate(fields)[order]
+
+        ids = by_row([self._numbers(n, part.ids) for n, part in enumerate(parts)]).astype(np.uint64)
         scaled = any(entries.stored_scales is not None for entries in parts)
-        scales = np.concatenate([entries.scales for entries in parts])[order] if scaled else np.zeros(0, np.float32)
+        scales = by_row([entries.scales for entries in parts]) if scaled else np.zeros(0, np.float32)
         starts = np.cumsum(counts) - counts
         with _ONE_AT_A_TIME:
             use_threads(self._threads())
