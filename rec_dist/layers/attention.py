@@ -3,7 +3,7 @@ from torch import Tensor, nn
 from torch.compiler import is_exporting
 from torch.nn.functional import scaled_dot_product_attention
 
-from rec_dist.layers.matmul import Linear
+from rec_dist.layers.matmul import Linear, linear
 
 
 class FieldAttention(nn.Module):
@@ -20,20 +20,22 @@ class FieldAttention(nn.Module):
         self.heads, self.scale, self.rectified = heads, head_dim**-0.5 if scaled else 1.0, rectified
 
     def forward(self, x: Tensor) -> Tensor:
-        projected, residual = self.projection(x), self.residual(x)
+        weight = torch.cat([self.projection.weight, self.residual.weight])
         if self.rectified:
-            projected, residual = projected.relu(), residual.relu()
-        attended = self_attention(projected.unflatten(2, (3, self.heads, -1)), self.scale)
-        output: Tensor = self.norm((attended.flatten(2) + residual).relu_())
+            projected = linear(x, weight, torch.cat([self.projection.bias, self.residual.bias])).relu()
+        else:
+            projected = linear(x, weight)
+        attended = self_attention(projected.unflatten(2, (4, self.heads, -1)), self.scale)
+        output: Tensor = self.norm(attended.relu_().flatten(2))
         return output
 
 
 def self_attention(projected: Tensor, scale: float) -> Tensor:
-    """Queries, keys and values as [batch, fields, 3, heads, dim] -> [batch, fields, heads, dim]"""
-    if projected.is_cpu and projected.dtype != torch.float64 and not is_exporting():
+    """Queries, keys, values and residuals as [batch, fields, 4, heads, dim] -> [batch, fields, heads, dim]"""
+    if projected.is_cpu and projected.dtype in (torch.float32, torch.bfloat16) and not is_exporting():
         from rec_dist.layers.cpu_attention import Attention  # a GPU machine needs no numba
 
-        attended: Tensor = Attention.apply(projected.float(), scale)
+        attended: Tensor = Attention.apply(projected, scale)
         return attended
-    queries, keys, values = projected.permute(2, 0, 3, 1, 4)
-    return scaled_dot_product_attention(queries, keys, values, scale=scale).transpose(1, 2)
+    queries, keys, values, residuals = projected.permute(2, 0, 3, 1, 4)
+    return (scaled_dot_product_attention(queries, keys, values, scale=scale) + residuals).transpose(1, 2)

@@ -1,4 +1,4 @@
-"""`pooling.weighted_sums` in one pass each way, where torch would write out every product."""
+"""`pooling.weighted_sums` and `dots_with_rows` in one pass each way, where torch would write out every product."""
 
 from collections.abc import Callable
 from functools import cache
@@ -18,12 +18,14 @@ Bounds = NDArray[np.int64]
 
 
 class WeightedSums(torch.autograd.Function):
+    """Of entries [ids, 1 or heads, dim]."""
+
     @staticmethod
     def forward(ctx: Any, weights: Tensor, entries: Tensor, lengths: Tensor) -> Tensor:
         ctx.arrays = [as_array(tensor) for tensor in (weights, entries, lengths, lengths.cumsum(0))]
-        sums = torch.empty(len(lengths), weights.shape[1], entries.shape[1])
+        sums = torch.empty(len(lengths), weights.shape[1], entries.shape[2])
         use_torch_threads()
-        _forward_kernel(entries.shape[1])(*ctx.arrays, sums.numpy())
+        _forward_kernel(entries.shape[2])(*ctx.arrays, sums.numpy())
         return sums
 
     @staticmethod
@@ -34,15 +36,22 @@ class WeightedSums(torch.autograd.Function):
         return weight_grads, entry_grads, None
 
 
+def dots_with_rows(entries: Tensor, rows: Tensor, lengths: Tensor) -> Tensor:
+    dots = torch.empty(entries.shape[:2])
+    use_torch_threads()
+    _dots(*map(as_array, (entries, rows, lengths, lengths.cumsum(0), dots)))
+    return dots
+
+
 @cache
 def _forward_kernel(dim: int) -> Callable[..., None]:
     def kernel(weights: Floats, entries: Floats, lengths: Bounds, ends: Bounds, sums: Floats) -> None:
-        heads = weights.shape[1]
+        heads, parts = weights.shape[1], entries.shape[1]
         for row in numba.prange(len(lengths)):
             for head in range(heads):
-                total = zeros(dim)
+                total, part = zeros(dim), min(head, parts - 1)
                 for entry in range(ends[row] - lengths[row], ends[row]):
-                    total = total + load(entries, entry * dim, total) * weights[entry, head]
+                    total = total + load(entries, (entry * parts + part) * dim, total) * weights[entry, head]
                 store(sums, (np.int64(row) * heads + head) * dim, total)
 
     return compile_kernel(kernel)
@@ -59,16 +68,25 @@ def _backward_kernel(dim: int) -> Callable[..., None]:
         weight_grads: Floats,
         result: Floats,
     ) -> None:
-        heads = weights.shape[1]
+        heads, parts = weights.shape[1], entries.shape[1]
         for row in numba.prange(len(lengths)):
             for entry in range(ends[row] - lengths[row], ends[row]):
-                total = zeros(dim)
-                for head in range(heads):
-                    total = total + load(grad, (np.int64(row) * heads + head) * dim, total) * weights[entry, head]
-                    weight_grads[entry, head] = _dot(grad[row, head], entries[entry])
-                store(result, entry * dim, total)
+                for part in range(parts):
+                    total = zeros(dim)
+                    for head in range(part, heads, parts):
+                        total = total + load(grad, (np.int64(row) * heads + head) * dim, total) * weights[entry, head]
+                        weight_grads[entry, head] = _dot(grad[row, head], entries[entry, part])
+                    store(result, (entry * parts + part) * dim, total)
 
     return compile_kernel(kernel)
+
+
+@compile_kernel
+def _dots(entries: Floats, rows: Floats, lengths: Bounds, ends: Bounds, dots: Floats) -> None:
+    for row in numba.prange(len(lengths)):
+        for entry in range(ends[row] - lengths[row], ends[row]):
+            for head in range(dots.shape[1]):
+                dots[entry, head] = _dot(rows[row, head], entries[entry, head])
 
 
 @numba.njit(cache=True, fastmath={"reassoc", "contract"})

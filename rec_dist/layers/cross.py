@@ -3,10 +3,16 @@
 import torch
 from torch import Tensor, nn
 
-from rec_dist.layers.matmul import Linear
+from rec_dist.layers.matmul import Linear, linear
 
 
-class VectorCross(nn.Module):
+class Cross(nn.Module):
+    def dot(self, x0: Tensor, weight: Tensor) -> Tensor:
+        """The output's product with `weight` [1, width]. -> [batch]"""
+        return linear(self(x0), weight)[:, 0]
+
+
+class VectorCross(Cross):
     """`x_{l+1} = x_0 * (x_l . w_l) + b_l + x_l` (Wang et al., 2017).
 
     Every `x_l` is a multiple of `x_0` plus the biases so far, so only that one number per row goes through the layers.
@@ -18,14 +24,22 @@ class VectorCross(nn.Module):
         self.biases = nn.Parameter(torch.zeros(layers, width))
 
     def forward(self, x0: Tensor) -> Tensor:
-        multiple, shift = x0.new_ones(len(x0)), x0.new_zeros(x0.shape[1])
-        for weight, bias, dots in zip(self.weights, self.biases, (x0 @ self.weights.T).T, strict=True):
-            multiple = multiple + multiple * dots + (shift * weight).sum()
+        return torch.addcmul(self.biases.sum(0), x0, self._multiples(x0 @ self.weights.T)[:, None])
+
+    def dot(self, x0: Tensor, weight: Tensor) -> Tensor:
+        dots = x0 @ torch.cat([self.weights, weight]).T
+        return self._multiples(dots[:, :-1]) * dots[:, -1] + (self.biases * weight).sum()
+
+    def _multiples(self, dots: Tensor) -> Tensor:
+        """From each layer's `x_0 . w_l`."""
+        multiple, shift = self.weights.new_ones(len(dots)), torch.zeros_like(self.biases[0])
+        for weight, bias, layer_dots in zip(self.weights, self.biases, dots.T, strict=True):
+            multiple = multiple + multiple * layer_dots + (shift * weight).sum()
             shift = shift + bias
-        return torch.addcmul(shift, x0, multiple[:, None])
+        return multiple
 
 
-class MatrixCross(nn.Module):
+class MatrixCross(Cross):
     """`x_{l+1} = x_0 * (W_l x_l + b_l) + x_l`, with `W_l` of full or given `rank` (Wang et al., 2021)."""
 
     def __init__(self, width: int, layers: int, rank: int | None = None) -> None:
@@ -40,7 +54,7 @@ class MatrixCross(nn.Module):
         return x
 
 
-class MixtureCross(nn.Module):
+class MixtureCross(Cross):
     """Low-rank experts `U tanh(C tanh(V x_l)) + b_l`, mixed by one softmax gate for all layers.
 
     The gates add up to 1, so they can weigh the experts' narrow outputs, and all `U` are applied in one product.

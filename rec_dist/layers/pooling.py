@@ -43,15 +43,32 @@ def sum_runs(entries: Tensor, lengths: Tensor) -> Tensor:
 
 
 def weighted_sums(weights: Tensor, entries: Tensor, lengths: Tensor) -> Tensor:
-    """Each list's sum under each head's weights. [ids, heads] and [ids, dim] -> [batch, heads, dim]"""
-    if is_exporting():
+    """Each list's sum under each head's weights. [ids, heads] and [ids, dim] -> [batch, heads, dim]
+
+    Entries may also differ by head: [ids, heads, dim].
+    """
+    if is_exporting() and entries.ndim == 2:
         return _padded(weights, lengths).mT @ _padded(entries, lengths)
-    if entries.is_cpu and entries.dtype == torch.float32:
+    by_head = entries[:, None] if entries.ndim == 2 else entries
+    if _suits_kernels(entries):
         from rec_dist.layers.cpu_pooling import WeightedSums  # a GPU machine needs no numba
 
-        sums: Tensor = WeightedSums.apply(weights.float(), entries, lengths)
+        sums: Tensor = WeightedSums.apply(weights.float(), by_head, lengths)
         return sums
-    return sum_runs(weights[:, :, None] * entries[:, None], lengths)
+    return sum_runs(weights[:, :, None] * by_head, lengths)
+
+
+def dots_with_rows(entries: Tensor, rows: Tensor, lengths: Tensor) -> Tensor:
+    """Each entry's product with its list's row, without gradients. Both are [..., heads, dim]. -> [ids, heads]"""
+    if _suits_kernels(entries):
+        from rec_dist.layers import cpu_pooling
+
+        return cpu_pooling.dots_with_rows(entries, rows, lengths)
+    return (entries * spread(rows, lengths, len(entries))).sum(2).detach()
+
+
+def _suits_kernels(entries: Tensor) -> bool:
+    return entries.is_cpu and entries.dtype == torch.float32 and not is_exporting()
 
 
 def spread(rows: Tensor, lengths: Tensor, count: int) -> Tensor:

@@ -10,7 +10,7 @@ from rec_dist.layers.attention import FieldAttention
 from rec_dist.layers.matmul import Linear
 from rec_dist.models.base import CtrModel, OptionalLinearSettings
 
-_CPU_SLICE_FLOATS = 1 << 18  # of one layer's output, so that a slice of the batch stays in the cache
+_CPU_SLICE_FLOATS = 1 << 19  # of one layer's output, so that a slice of the batch stays in the cache
 
 
 class AutoIntSettings(OptionalLinearSettings):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from rec_dist.core.settings import Widths
 from rec_dist.layers.matmul import Linear, with_round_rows
 from rec_dist.layers.packing import by_position
-from rec_dist.layers.pooling import positions_in_runs, softmax_in_runs, spread, sum_runs, weighted_sums
+from rec_dist.layers.pooling import dots_with_rows, positions_in_runs, softmax_in_runs, weighted_sums
 from rec_dist.models.base import Dim, Model, VectorSettings
 
 _ROUTING_ROUNDS = 3
@@ -68,11 +68,11 @@ class ComiRecDR(RetrievalModel):
         votes = by_position(entries, lengths, self.weights).unflatten(1, (-1, entries.shape[1]))
         agreement, fixed = votes.new_zeros(votes.shape[:2]), votes.detach()
         for _ in range(_ROUTING_ROUNDS - 1):
-            agreement += (fixed * spread(_capsules(fixed, agreement, lengths), lengths, len(votes))).sum(2)
+            agreement += dots_with_rows(fixed, _capsules(fixed, agreement, lengths), lengths)
         return _capsules(votes, agreement, lengths)
 
 
 def _capsules(votes: Tensor, agreement: Tensor, lengths: Tensor) -> Tensor:
-    total = sum_runs(agreement.softmax(1)[..., None] * votes, lengths)
+    total = weighted_sums(agreement.T.softmax(0).T, votes, lengths)  # torch is slow along a short last side
     squares = total.square().sum(2, keepdim=True)
     return total * (squares / (1 + squares) / (squares + 1e-9).sqrt())

@@ -1,12 +1,12 @@
 from typing import Literal
 
 from pydantic import PositiveInt
-from torch import Tensor, nn
+from torch import Tensor
 
 from rec_dist.core.batch import Embedded
 from rec_dist.core.schema import Schema
-from rec_dist.layers.cross import VectorCross
-from rec_dist.layers.matmul import Linear
+from rec_dist.layers.cross import Cross, VectorCross
+from rec_dist.layers.matmul import Linear, compute_dtype
 from rec_dist.models.base import CtrModel, OptionalLinearSettings
 
 
@@ -14,7 +14,7 @@ class DCNSettings(OptionalLinearSettings):
     cross_layers: PositiveInt = 4
     structure: Literal["parallel", "stacked"] = "parallel"
 
-    def cross_network(self, width: int) -> nn.Module:
+    def cross_network(self, width: int) -> Cross:
         return VectorCross(width, self.cross_layers)
 
 
@@ -32,6 +32,7 @@ class DCN(CtrModel):
 
     def forward(self, x: Embedded) -> Tensor:
         x0 = x.flat
+        x0 = x0.to(compute_dtype(x0))  # once, for all the products that take it
         if self.head is None:
             return x.linear + self.mlp(self.cross(x0))
-        return x.linear + self.head(self.cross(x0))[:, 0] + self.mlp(x0)
+        return x.linear + self.cross.dot(x0, self.head.weight) + self.mlp(x0)

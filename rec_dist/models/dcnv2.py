@@ -1,9 +1,8 @@
 from typing import Literal
 
 from pydantic import PositiveInt
-from torch import nn
 
-from rec_dist.layers.cross import MatrixCross, MixtureCross
+from rec_dist.layers.cross import Cross, MatrixCross, MixtureCross
 from rec_dist.models.dcn import DCN, DCNSettings
 
 
@@ -13,7 +12,7 @@ class DCNv2Settings(DCNSettings):
     rank: PositiveInt = 32
     experts: PositiveInt = 4
 
-    def cross_network(self, width: int) -> nn.Module:
+    def cross_network(self, width: int) -> Cross:
         if self.cross == "mixture":
             return MixtureCross(width, self.cross_layers, self.rank, self.experts)
         return MatrixCross(width, self.cross_layers, self.rank if self.cross == "low_rank" else None)
