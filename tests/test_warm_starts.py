@@ -198,6 +198,16 @@ def test_kgat_keeps_its_nodes_and_relations(tmp_path, pool, workers, settings):
     assert Run.open(new).state.inherited_steps == Run.open(old).state.step
 
 
+def test_a_baseline_that_the_parent_lacks_learns_beside_frozen_nodes(tmp_path):
+    data, old, new = tmp_path / "data", tmp_path / "old", tmp_path / "new"
+    prepare("kgat", interaction_day(tmp_path, 0), data, triples=triples_day(tmp_path, 0), **COLUMNS | ALL)
+    train(data, "kgat", old, dim=8, layers=[4], epochs=1, bpr_mf_epochs=0)
+    beside = train(data, "kgat", new, init=old, freeze=["node"], bpr_mf_epochs=20).validation.bpr_mf
+    alone = train(data, "bpr-mf", tmp_path / "alone", dim=8, epochs=20).validation
+    assert torch.equal(stored_state(new)["table/node"], stored_state(old)["table/node"])
+    assert beside.values == alone.values
+
+
 def test_a_started_run_resumes_with_its_parent_at_first_and_without_it_later(days, tmp_path, monkeypatch):
     parent, run = tmp_path / "parent", tmp_path / "run"
     train(days / "0", "fm", parent, table_optimizer="adam", dim=3)
