@@ -2,16 +2,18 @@ import formulas
 import pytest
 import torch
 
-from rec_dist.core.batch import Embedded
-from rec_dist.layers import quadratic
+from rec_dist.core.batch import Embedded, Lists
+from rec_dist.core.schema import Schema
+from rec_dist.engine.settings import Recipe
+from rec_dist.layers import interaction, quadratic
 from rec_dist.layers.activation_unit import with_products
 from rec_dist.layers.attention import self_attention
 from rec_dist.layers.cin import CIN
 from rec_dist.layers.dropout import Dropout
-from rec_dist.layers.interaction import across_fields, bi_interaction, pairwise_dots
+from rec_dist.layers.interaction import across_fields, bi_interaction, dots_and_flat, pairwise_dots
 from rec_dist.layers.matmul import Linear, matmul
 from rec_dist.layers.norm import BatchNorm, statistics_over
-from rec_dist.layers.pooling import weighted_sums
+from rec_dist.layers.pooling import dots_with_rows, weighted_sums
 
 
 @pytest.fixture(autouse=True)
@@ -21,7 +23,7 @@ def seeded():
 
 def value_and_gradients(output, inputs):
     return output, *torch.autograd.grad(
-        output, inputs, torch.linspace(-1, 2, output.numel()).view_as(output).to(output)
+        output, inputs, torch.linspace(-1, 2, output.numel()).view_as(output).to(output), retain_graph=True
     )
 
 
@@ -36,6 +38,26 @@ def test_pairwise_dots_equal_the_sum_over_pairs(fields, dim):
         torch.testing.assert_close(value_and_gradients(ours, [vectors]), value_and_gradients(plain, [vectors]))
 
 
+@pytest.mark.parametrize("bf16", [False, True])
+@pytest.mark.parametrize(("fields", "dim", "numbers", "valued"), [(2, 22, 3, True), (39, 16, 0, False)])
+def test_the_pair_kernel_equals_the_sum_over_pairs(monkeypatch, fields, dim, numbers, valued, bf16):
+    monkeypatch.setattr(interaction, "_KERNEL_MIN_NUMBERS", 1)
+    monkeypatch.delattr(interaction, "_PairProducts")
+    singles, entries, raw = inputs = [
+        torch.randn(7, *shape, requires_grad=True) for shape in [(fields - 1, dim), (3, dim), (numbers,)]
+    ]
+    vectors = torch.cat([singles, entries.sum(1, keepdim=True)], dim=1)
+    x = Embedded(vectors, None, raw, None, Lists(entries.flatten(0, 1), None, torch.full((1, 7), 3), valued))
+    pairs = formulas.bi_interaction(torch.cat([singles, entries], dim=1) if valued else vectors)
+    plain_flat = torch.cat([vectors.flatten(1), raw], dim=1).to(torch.bfloat16 if bf16 else torch.float32)
+    with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+        (dots, flat), products = dots_and_flat(x), bi_interaction(x)
+    assert torch.equal(flat, plain_flat)
+    both = torch.cat([dots[:, None], flat, products], dim=1), torch.cat([pairs.sum(1, True), plain_flat, pairs], dim=1)
+    ours, plain = (value_and_gradients(output, inputs[: 2 + bool(numbers)]) for output in both)
+    torch.testing.assert_close(ours, plain, atol=1e-4, rtol=1e-5)
+
+
 @pytest.mark.parametrize(("fields", "dim"), [(1, 1), (5, 6), (39, 4)])
 def test_the_field_aware_kernel_equals_torch(fields, dim):
     blocks = torch.randn(7, fields, fields, dim, requires_grad=True)
@@ -46,12 +68,32 @@ def test_the_field_aware_kernel_equals_torch(fields, dim):
 @pytest.mark.parametrize("spread", [0.1, 4])
 @pytest.mark.parametrize(("fields", "heads", "dim"), [(1, 1, 1), (17, 3, 5), (39, 2, 8)])
 def test_the_attention_kernel_equals_the_formula(fields, heads, dim, spread):
-    projected = (spread * torch.randn(5, fields, 3, heads, dim)).requires_grad_()
-    queries, keys, values = projected.double().permute(2, 0, 3, 1, 4)
-    plain = value_and_gradients(formulas.attention(0.7 * queries, keys, values).transpose(1, 2).float(), [projected])
+    projected = (spread * torch.randn(5, fields, 4, heads, dim)).requires_grad_()
+    queries, keys, values, residuals = projected.double().permute(2, 0, 3, 1, 4)
+    attended = formulas.attention(0.7 * queries, keys, values) + residuals
+    plain = value_and_gradients(attended.transpose(1, 2).float(), [projected])
     for x in (projected, projected.double()):  # the kernel, and what other devices run
         ours = value_and_gradients(self_attention(x, 0.7).float(), [projected])
         torch.testing.assert_close(ours, plain, atol=2e-5 * spread**2, rtol=1e-4)
+
+
+def test_the_attention_kernel_in_bf16_only_rounds_its_results():
+    projected = torch.randn(5, 17, 4, 3, 5).bfloat16().requires_grad_()
+    in_fp32 = value_and_gradients(self_attention(projected.float(), 0.7).bfloat16(), [projected])
+    torch.testing.assert_close(value_and_gradients(self_attention(projected, 0.7), [projected]), in_fp32)
+
+
+@pytest.mark.parametrize("name", ["dcn", "dcnv2", "autoint"])
+def test_models_that_stay_in_bf16_between_layers_are_near_fp32(data, name):
+    schema, recipe = Schema.load(data), Recipe.parse(name, {"hidden": [8], "activation": "tanh"})
+    model, vectors = recipe.model_type(schema, recipe.model_settings), 0.1 * torch.randn(64, schema.num_fields, 16)
+    x, results = Embedded(vectors.requires_grad_(), torch.zeros(64), torch.zeros(64, 0)), []
+    for bf16 in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+            logits = model(x)
+        results.append(value_and_gradients(logits, [vectors]))
+    for plain, ours in zip(*results, strict=True):
+        assert 0 < (ours - plain).norm() / plain.norm() < 0.1
 
 
 def test_batch_norm_equals_torch_on_the_real_rows():
@@ -122,6 +164,19 @@ def test_weighted_sums_equal_a_loop(heads, dim):
     for weights, entries in (inputs, [part.double() for part in inputs]):  # the kernel, and what other devices run
         ours = value_and_gradients(weighted_sums(weights, entries, lengths).float(), inputs)
         torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("heads", "dim"), [(1, 1), (4, 64), (3, 22)])
+def test_sums_and_dots_of_entries_by_head_equal_a_loop(heads, dim):
+    lengths, rows = torch.tensor([0, 3, 1, 0, 40, 0]), torch.randn(6, heads, dim)
+    inputs = [torch.randn(44, *shape, requires_grad=True) for shape in [(heads,), (heads, dim)]]
+    lists = list(zip(*(part.split(lengths.tolist()) for part in inputs), rows, strict=True))
+    expected = value_and_gradients(torch.stack([torch.einsum("nh,nhd->hd", w, x) for w, x, _ in lists]), inputs)
+    dots = torch.cat([torch.einsum("nhd,hd->nh", x, row) for _, x, row in lists])
+    for weights, entries in (inputs, [part.double() for part in inputs]):
+        ours = value_and_gradients(weighted_sums(weights, entries, lengths).float(), inputs)
+        torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-5)
+        torch.testing.assert_close(dots_with_rows(entries, rows.to(entries), lengths).float(), dots)
 
 
 @pytest.mark.parametrize(("dim", "dtype"), [(1, torch.float32), (22, torch.bfloat16), (22, torch.float32)])

@@ -225,3 +225,20 @@ def test_shipped_configs_are_valid(data, name):
 def test_default_batch_size_grows_with_the_data():
     default_batch_size = Recipe.parse("lr", {}).model_settings.default_batch_size
     assert [default_batch_size(rows) for rows in (1, 20_000, 160_000, 36_000_000)] == [128, 128, 1024, 4096]
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "rates"),
+    [
+        ("deepfm", {"batch_size": 128}, (0.0005, 0.02)),
+        ("deepfm", {"batch_size": 1024}, (0.001, 0.014)),
+        ("deepfm", {"batch_size": 65_536}, (0.002, 0.01)),
+        ("deepfm", {"batch_size": 4096, "learning_rate": 0.3, "table_learning_rate": 0.4}, (0.3, 0.4)),
+        ("dcn", {"batch_size": 4096}, (0.002, 0.02)),
+        ("fm", {"batch_size": 4096}, (0.0005, 0.02)),
+        ("din", {"batch_size": 4096}, (0.001, 0.2)),
+    ],
+)
+def test_default_rates_follow_the_batch_size(data, model, settings, rates):
+    resolved = Recipe.parse(model, settings).resolved(data, Schema.load(data)).train
+    assert (resolved.learning_rate, resolved.table_learning_rate) == rates

@@ -21,19 +21,19 @@ class ProductsAndFlat(torch.autograd.Function):
     def forward(ctx: Any, vectors: Tensor, flat_dtype: torch.dtype | None) -> tuple[Tensor, Tensor]:
         """Without a `flat_dtype`, the second result has no columns."""
         batch, fields, dim = vectors.shape
-        ctx.arrays = as_array(vectors), np.empty((batch, dim), np.float32)
-        products, flat = (
-            torch.empty(batch, dim),
-            torch.empty(batch, fields * dim if flat_dtype else 0, dtype=flat_dtype),
-        )
+        totals = torch.empty(batch, dim)
+        ctx.save_for_backward(vectors, totals)
+        products = torch.empty(batch, dim)
+        flat = torch.empty(batch, fields * dim if flat_dtype else 0, dtype=flat_dtype)
         use_torch_threads()
-        _forward_kernel(dim)(*ctx.arrays, products.numpy(), as_array(flat))
+        _forward_kernel(dim)(*map(as_array, (vectors, totals, products, flat)))
         return products, flat
 
     @staticmethod
     def backward(ctx: Any, product_grads: Tensor, flat_grads: Tensor) -> tuple[Tensor, None]:
-        result = torch.empty(ctx.arrays[0].shape)
-        _backward_kernel(result.shape[2])(*ctx.arrays, as_array(product_grads), as_array(flat_grads), result.numpy())
+        vectors, totals = ctx.saved_tensors
+        result = torch.empty(vectors.shape)
+        _backward_kernel(result.shape[2])(*map(as_array, (vectors, totals, product_grads, flat_grads, result)))
         return result, None
 
 
