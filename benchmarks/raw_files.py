@@ -44,6 +44,19 @@ def write_all(folder, rows, graph_scale, users):
     rng = np.random.default_rng(0)
     items = log_uniform_ids(rng, max(100, rows // 25), rows).astype(str).reshape(-1, 20)
     (folder / "sequences.txt").write_text("".join(f"u{user} {' '.join(own)}\n" for user, own in enumerate(items)))
+    write_interactions(folder, items)
+
+
+def write_interactions(folder, items):
+    """Each user's `items` as a table, as Amazon's reviews without their text, and as ComiRec's text files."""
+    rows = [(user, int(item) + 1, time) for user, own in enumerate(items) for time, item in enumerate(own)]
+    (folder / "interactions.csv").write_text("user,item,time\n" + "".join(f"{u},{i},{t}\n" for u, i, t in rows))
+    reviews = (f'{{"reviewerID": "A{u}", "asin": "B{i}", "unixReviewTime": {10**9 + t}}}\n' for u, i, t in rows)
+    (folder / "reviews.json").write_text("".join(reviews))
+    (folder / "comirec").mkdir()
+    for split in set(SPLIT_OF_TENTH):
+        lines = (f"{u},{i},{t}\n" for u, i, t in rows if SPLIT_OF_TENTH[u % 10] == split)
+        (folder / f"comirec/made_{split}.txt").write_text("".join(lines))
 
 
 def joined(*parts, separator=""):
@@ -51,7 +64,7 @@ def joined(*parts, separator=""):
 
 
 def write_formats(folder, rows):
-    """The same rows as Criteo's text, CSV, Parquet, JSON lines and libffm."""
+    """The same rows as Criteo's text, CSV, Parquet, JSON lines, libffm and libsvm, and their categories as Avazu's."""
     write_synthetic_criteo(folder / "rows.txt", rows)
     batches = pyarrow.csv.open_csv(
         folder / "rows.txt",
@@ -63,7 +76,9 @@ def write_formats(folder, rows):
         plain = pyarrow.csv.WriteOptions(quoting_style="none")
         csv = stack.enter_context(pyarrow.csv.CSVWriter(folder / "rows.csv", batches.schema, write_options=plain))
         parquet = stack.enter_context(pq.ParquetWriter(folder / "rows.parquet", batches.schema))
-        jsonl, ffm = (stack.enter_context((folder / name).open("w")) for name in ("rows.jsonl", "rows.ffm"))
+        names = "rows.jsonl", "rows.ffm", "rows.svm", "avazu.csv"
+        jsonl, ffm, svm, avazu = (stack.enter_context((folder / name).open("w")) for name in names)
+        avazu.write(f"hour,click,{','.join(CATEGORICAL)}\n")
         for batch in batches:
             csv.write(batch)
             parquet.write(batch)
@@ -71,6 +86,10 @@ def write_formats(folder, rows):
             quotes = {name: '"' * (name in CATEGORICAL) for name in COLUMNS}
             pairs = joined(*(joined(f'"{n}":{quotes[n]}', text[n], quotes[n]) for n in COLUMNS), separator=",")
             jsonl.writelines(joined("{", pairs, "}\n").to_pylist())
-            ids = (pa.array(keys_of(text[name]) % 1_000_000).cast(pa.string()) for name in FEATURES)
+            ids = [pa.array(keys_of(text[name]) % 1_000_000).cast(pa.string()) for name in FEATURES]
             entries = (joined(f" {field}:", column, ":1") for field, column in enumerate(ids))
             ffm.writelines(joined(text["label"], *entries, "\n").to_pylist())
+            svm.writelines(joined(text["label"], *(joined(" ", column, ":1") for column in ids), "\n").to_pylist())
+            hours = pa.array(14_10_21_00 + np.arange(len(batch)) % 24).cast(pa.string())
+            cells = joined(hours, *(text[name] for name in ("label", *CATEGORICAL)), separator=",")
+            avazu.writelines(joined(cells, "\n").to_pylist())

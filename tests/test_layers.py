@@ -179,6 +179,14 @@ def test_sums_and_dots_of_entries_by_head_equal_a_loop(heads, dim):
         torch.testing.assert_close(dots_with_rows(entries, rows.to(entries), lengths).float(), dots)
 
 
+def test_weighted_sums_broadcast_as_torch_does():
+    lengths, entries = torch.tensor([5]), torch.randn(5, 3, 4)
+    torch.testing.assert_close(weighted_sums(torch.ones(5, 1), entries, lengths), entries.sum(0, keepdim=True))
+    for shape in [(5, 2), (4, 3)]:
+        with pytest.raises(RuntimeError, match="must match"):
+            weighted_sums(torch.ones(shape), entries, lengths)
+
+
 @pytest.mark.parametrize(("dim", "dtype"), [(1, torch.float32), (22, torch.bfloat16), (22, torch.float32)])
 def test_entries_with_products_equal_torch_to_the_bit(dim, dtype):
     lengths = torch.tensor([0, 3, 1, 0, 297, 0])

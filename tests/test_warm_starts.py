@@ -198,9 +198,16 @@ def test_kgat_keeps_its_nodes_and_relations(tmp_path, pool, workers, settings):
     assert Run.open(new).state.inherited_steps == Run.open(old).state.step
 
 
+@pytest.mark.parametrize(("chosen", "expected"), [({}, 0.0005), ({"learning_rate": 0.003}, 0.003)])
+def test_a_default_rate_follows_a_new_batch_size(days, tmp_path, chosen, expected):
+    train(days / "0", "deepfm", tmp_path / "old", batch_size=4096, max_steps=1, **chosen)
+    train(days / "1", "deepfm", tmp_path / "new", init=tmp_path / "old", batch_size=128, max_steps=1)
+    assert Run.open(tmp_path / "new").file.recipe.train.learning_rate == expected
+
+
 def test_a_baseline_that_the_parent_lacks_learns_beside_frozen_nodes(tmp_path):
     data, old, new = tmp_path / "data", tmp_path / "old", tmp_path / "new"
-    prepare("kgat", interaction_day(tmp_path, 0), data, triples=triples_day(tmp_path, 0), **COLUMNS | ALL)
+    prepare("kgat", interaction_day(tmp_path, 0), data, triples=triples_day(tmp_path, 0), **COLUMNS)
     train(data, "kgat", old, dim=8, layers=[4], epochs=1, bpr_mf_epochs=0)
     beside = train(data, "kgat", new, init=old, freeze=["node"], bpr_mf_epochs=20).validation.bpr_mf
     alone = train(data, "bpr-mf", tmp_path / "alone", dim=8, epochs=20).validation

@@ -23,8 +23,8 @@ def baseline_of(job: Job) -> Job | None:
     if not (isinstance(settings, KgatSettings) and settings.bpr_mf_epochs):
         return None
     shared = {name: job.recipe.values[name] for name in _SHARED} | {"epochs": settings.bpr_mf_epochs}
-    if job.start and not (job.start.baseline or job.vectors):
-        shared["freeze"] = ()  # it starts from random vectors
+    if job.start and not job.start.baseline:
+        shared["freeze"] = ()  # it has none of the parent's vectors to keep
     try:
         if taken := settings.bpr_mf.keys() & shared.keys():
             raise UserError(f"it takes {min(taken)} from KGAT's settings")

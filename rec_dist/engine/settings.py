@@ -26,8 +26,8 @@ from rec_dist.tasks.base import TaskSettings
 from rec_dist.tasks.deriving import derivation_of
 from rec_dist.transforms import transform_for
 
-_SMALL_BATCH, _LARGE_BATCH = 256, 4096
-_SMALL_BATCH_RATE, _LARGE_BATCH_RATE = 0.0005, 0.002  # between them, Adam's rate grows as the batch's square root
+_SMALL_BATCH, _LARGE_BATCH = 256, 4096  # default rates change between these
+_SMALL_BATCH_RATE = 0.0005
 
 
 class TrainSettings(WorkerSettings, CheckpointSettings, TableSettings, TaskSettings):
@@ -74,6 +74,15 @@ RESUMABLE_SETTINGS = MACHINE_SETTINGS | {"epochs", "max_steps", "patience", *Che
 _RATES_AGAINST_ADAGRAD = {"adam": 0.05, "sgd": 15.0}
 
 
+def dense_rate(batch_size: int) -> float:
+    """The default `learning_rate` of the models that leave it open. For Adam it grows as the batch's square root."""
+    return float(f"{_SMALL_BATCH_RATE * (_LARGE_BATCH / _SMALL_BATCH) ** (_largeness(batch_size) / 2):.2g}")
+
+
+def _largeness(batch_size: int) -> float:
+    return min(1, max(0, math.log(batch_size / _SMALL_BATCH, _LARGE_BATCH / _SMALL_BATCH)))
+
+
 class Recipe(Record):
     """A model's name with all its settings, checked."""
 
@@ -115,16 +124,12 @@ class Recipe(Record):
         """With the settings filled in whose defaults follow from the data."""
         train, model = self.train, self.model_settings
         batch_size = train.batch_size or model.default_batch_size(schema.splits["train"].kept(train.negative_rate))
-        largeness = min(1, max(0, math.log(batch_size / _SMALL_BATCH, _LARGE_BATCH / _SMALL_BATCH)))
-        rates: dict[str, float] = {}
-        if train.learning_rate is None:
-            rates["learning_rate"] = _SMALL_BATCH_RATE * (_LARGE_BATCH_RATE / _SMALL_BATCH_RATE) ** largeness
+        chosen = {"batch_size": batch_size, "learning_rate": train.learning_rate or dense_rate(batch_size)}
         if train.table_learning_rate is None and train.table_optimizer != "dense":
             fixed = model.table_rate(1) == model.table_rate(math.inf)  # then no rows need be read
             rate = model.table_rate(1 if fixed else max(1, ids_per_row(data, schema)))
-            rate *= model.large_batch_table_factor**largeness
-            rates["table_learning_rate"] = rate * _RATES_AGAINST_ADAGRAD.get(train.table_optimizer, 1)
-        chosen = {"batch_size": batch_size} | {name: float(f"{rate:.2g}") for name, rate in rates.items()}
+            rate *= model.large_batch_table_factor ** _largeness(batch_size)
+            chosen["table_learning_rate"] = float(f"{rate * _RATES_AGAINST_ADAGRAD.get(train.table_optimizer, 1):.2g}")
         return self.model_copy(update={"train": train.model_copy(update=chosen)})
 
     @property

@@ -17,7 +17,7 @@ from rec_dist.engine.lineage import Parent, Start
 from rec_dist.engine.matching import relation_map, table_maps
 from rec_dist.engine.room import tables_of
 from rec_dist.engine.runs import Run, RunFile
-from rec_dist.engine.settings import Recipe
+from rec_dist.engine.settings import Recipe, dense_rate
 from rec_dist.own_models.choosing import Choice
 
 # The model settings that change neither the shape nor the meaning of a weight.
@@ -45,6 +45,9 @@ def inherited_settings(parent: Run, model: Choice, given: Mapping[str, Any], sch
         dropped.add("epochs")  # with validation or max_steps, only a limit
     for rule, rate in (("optimizer", "learning_rate"), ("table_optimizer", "table_learning_rate")):
         dropped |= {rate} if given.get(rule, values[rule]) != values[rule] else set()
+    follows_batch = Recipe.parse(model, {}).train.learning_rate is None
+    if follows_batch and "batch_size" in given and values["learning_rate"] == dense_rate(values["batch_size"]):
+        dropped.add("learning_rate")
     dropped |= idle_settings(Recipe.parse(model, overlay(values, given)), schema).keys()
     return {name: value for name, value in values.items() if name not in dropped}
 

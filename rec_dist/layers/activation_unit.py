@@ -3,9 +3,9 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
-from torch.compiler import is_exporting
 from torch.nn.functional import pad
 
+from rec_dist.layers.devices import suits_cpu_kernel
 from rec_dist.layers.matmul import compute_dtype, linear, round_rows
 from rec_dist.layers.mlp import MLP, Activation
 from rec_dist.layers.norm import statistics_over_entries
@@ -37,8 +37,8 @@ class ActivationUnit(nn.Module):
 def with_products(entries: Tensor, candidates: Tensor, lengths: Tensor) -> Tensor:
     """`[k, q * k]` for each entry, as autocast would multiply it. Rows of zeros may follow."""
     dtype = compute_dtype(entries)
-    if entries.is_cpu and entries.dtype == torch.float32 and not is_exporting():
-        from rec_dist.layers.cpu_products import WithProducts  # a GPU machine needs no numba
+    if suits_cpu_kernel(entries):
+        from rec_dist.layers.cpu_products import WithProducts
 
         pairs: Tensor = WithProducts.apply(entries, candidates, lengths, round_rows(len(entries)), dtype)
         return pairs

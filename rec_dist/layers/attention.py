@@ -1,8 +1,8 @@
 import torch
 from torch import Tensor, nn
-from torch.compiler import is_exporting
 from torch.nn.functional import scaled_dot_product_attention
 
+from rec_dist.layers.devices import suits_cpu_kernel
 from rec_dist.layers.matmul import Linear, linear
 
 
@@ -32,8 +32,8 @@ class FieldAttention(nn.Module):
 
 def self_attention(projected: Tensor, scale: float) -> Tensor:
     """Queries, keys, values and residuals as [batch, fields, 4, heads, dim] -> [batch, fields, heads, dim]"""
-    if projected.is_cpu and projected.dtype in (torch.float32, torch.bfloat16) and not is_exporting():
-        from rec_dist.layers.cpu_attention import Attention  # a GPU machine needs no numba
+    if suits_cpu_kernel(projected, torch.bfloat16):
+        from rec_dist.layers.cpu_attention import Attention
 
         attended: Tensor = Attention.apply(projected, scale)
         return attended

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.compiler import is_exporting
 
 from rec_dist.core.batch import Embedded
+from rec_dist.layers.devices import suits_cpu_kernel
 from rec_dist.layers.matmul import compute_dtype
 from rec_dist.layers.pooling import spread, sum_lists
 
@@ -53,8 +54,8 @@ def across_fields(blocks: Tensor) -> Tensor:
         fields, flat = blocks.shape[1], blocks.flatten(1, 2)
         f, g = map(torch.from_numpy, np.triu_indices(fields, 1))
         return (flat.index_select(1, f * fields + g) * flat.index_select(1, g * fields + f)).flatten(1).sum(1)
-    if blocks.is_cpu and blocks.dtype == torch.float32:
-        from rec_dist.layers.cpu_field_aware import FieldAwareDots  # a GPU machine needs no numba
+    if suits_cpu_kernel(blocks):
+        from rec_dist.layers.cpu_field_aware import FieldAwareDots
 
         dots: Tensor = FieldAwareDots.apply(blocks)
         return dots
@@ -73,13 +74,11 @@ def squared_values(x: Embedded) -> Tensor:
 
 
 def _suits_kernel(vectors: Tensor) -> bool:
-    if is_exporting():
-        return False
-    return vectors.is_cpu and vectors.dtype == torch.float32 and vectors.numel() >= _KERNEL_MIN_NUMBERS
+    return suits_cpu_kernel(vectors) and vectors.numel() >= _KERNEL_MIN_NUMBERS
 
 
 def _by_kernel(vectors: Tensor, flat_dtype: torch.dtype | None) -> tuple[Tensor, Tensor]:
-    from rec_dist.layers.cpu_pairs import ProductsAndFlat  # a GPU machine needs no numba
+    from rec_dist.layers.cpu_pairs import ProductsAndFlat
 
     products, flat = ProductsAndFlat.apply(vectors, flat_dtype)
     return products, flat

@@ -5,6 +5,8 @@ from torch import Tensor
 from torch.compiler import is_exporting
 from torch.nn.functional import embedding_bag
 
+from rec_dist.layers.devices import suits_cpu_kernel
+
 
 def sum_lists(entries: Tensor, lengths: Tensor) -> Tensor:
     """Add up runs of `entries` [ids, ...] whose `lengths` are [fields, batch]. -> [batch, fields, ...]"""
@@ -50,8 +52,8 @@ def weighted_sums(weights: Tensor, entries: Tensor, lengths: Tensor) -> Tensor:
     if is_exporting() and entries.ndim == 2:
         return _padded(weights, lengths).mT @ _padded(entries, lengths)
     by_head = entries[:, None] if entries.ndim == 2 else entries
-    if _suits_kernels(entries):
-        from rec_dist.layers.cpu_pooling import WeightedSums  # a GPU machine needs no numba
+    if suits_cpu_kernel(entries) and by_head.shape[:2] in ((len(weights), 1), weights.shape):
+        from rec_dist.layers.cpu_pooling import WeightedSums
 
         sums: Tensor = WeightedSums.apply(weights.float(), by_head, lengths)
         return sums
@@ -60,15 +62,11 @@ def weighted_sums(weights: Tensor, entries: Tensor, lengths: Tensor) -> Tensor:
 
 def dots_with_rows(entries: Tensor, rows: Tensor, lengths: Tensor) -> Tensor:
     """Each entry's product with its list's row, without gradients. Both are [..., heads, dim]. -> [ids, heads]"""
-    if _suits_kernels(entries):
+    if suits_cpu_kernel(entries):
         from rec_dist.layers import cpu_pooling
 
         return cpu_pooling.dots_with_rows(entries, rows, lengths)
     return (entries * spread(rows, lengths, len(entries))).sum(2).detach()
-
-
-def _suits_kernels(entries: Tensor) -> bool:
-    return entries.is_cpu and entries.dtype == torch.float32 and not is_exporting()
 
 
 def spread(rows: Tensor, lengths: Tensor, count: int) -> Tensor:
