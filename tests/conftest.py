@@ -83,7 +83,7 @@ def real():
     return Path(os.environ["REC_DIST_DATA"])
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # left idle for long, SeaweedFS spins on a whole core
 def s3_server(tmp_path_factory):
     require_own_namespace()
     with S3Server(tmp_path_factory.mktemp("s3")) as server:
