@@ -76,6 +76,7 @@ class S3Server:
         self.start()
         try:
             self.wait()
+            time.sleep(16)  # or a test's first write would be held back, for longer than its claim lives
         except BaseException:
             self.stop()
             raise
