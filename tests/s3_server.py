@@ -76,7 +76,6 @@ class S3Server:
         self.start()
         try:
             self.wait()
-            time.sleep(16)  # or a test's first write would be held back, for longer than its claim lives
         except BaseException:
             self.stop()
             raise
@@ -92,9 +91,10 @@ class S3Server:
             self._process = subprocess.Popen(self._command, cwd=self._folder, env=environment, stdout=log, stderr=log)
 
     def wait(self):
-        """Until it answers. For 15 s more, a new master holds writes back."""
+        """Until it takes writes."""
         command = [*self._wrapper, sys.executable, __file__]
         subprocess.run(command, env=os.environ | self.environment, check=True, timeout=120)
+        time.sleep(16)  # a new master answers, but holds writes back for longer than some tests' claims live
 
     def stop(self):
         self._process.kill()

@@ -82,7 +82,8 @@ def _backward_kernel(fields: int, heads: int, dim: int) -> Callable[..., None]:
             across, along = zeros(width), zeros(dim)
             plain, keys, values = _scratch(fields * dim), _scratch(fields * dim), _scratch(fields * dim)
             grads, queries, output_grads = _scratch(fields * dim), _scratch(dim * width), _scratch(dim * width)
-            query_grads, weights, scores = _scratch(dim * width), _scratch(fields * width), _scratch(fields * width)
+            query_grads = _scratch(dim * width)
+            weights, score_grads = _scratch(fields * width), _scratch(fields * width)
             for row in range(batch * thread // threads, batch * (thread + 1) // threads):
                 for head in range(heads):
                     q, o = row * fields * 4 * inner + head * dim, row * fields * inner + head * dim
@@ -94,19 +95,21 @@ def _backward_kernel(fields: int, heads: int, dim: int) -> Callable[..., None]:
                     _transpose(output_grads, width, grads, dim, fields, dim)
                     share = (across + 1) / _exponentials(weights, queries, width, keys, fields, dim, scale, across)
                     mean = across
-                    for key in range(fields):  # from here on, `scores` holds gradients
+                    for key in range(fields):
                         weight = load(weights, key * width, across) * share
                         weight_grad = _mix(values, key * dim, 1, output_grads, width, dim, across)
                         store(weights, key * width, weight)
-                        store(scores, key * width, weight_grad)
+                        store(score_grads, key * width, weight_grad)
                         mean = mean + weight * weight_grad
                     for at in range(0, fields * width, width):
-                        store(scores, at, (load(scores, at, across) - mean) * load(weights, at, across) * scale)
+                        store(
+                            score_grads, at, (load(score_grads, at, across) - mean) * load(weights, at, across) * scale
+                        )
                     for c in range(dim):
-                        store(query_grads, c * width, _mix(keys, c, dim, scores, width, fields, across))
+                        store(query_grads, c * width, _mix(keys, c, dim, score_grads, width, fields, across))
                     for key in range(fields):
                         at = q + key * 4 * inner
-                        store(result, at + inner, _mix(scores, key * width, 1, plain, dim, fields, along))
+                        store(result, at + inner, _mix(score_grads, key * width, 1, plain, dim, fields, along))
                         store(result, at + 2 * inner, _mix(weights, key * width, 1, grads, dim, fields, along))
                     _transpose(plain, dim, query_grads, width, dim, fields)
                     _copy(result, q, 4 * inner, plain, 0, dim, fields, along)

@@ -1,5 +1,6 @@
 """Sums over pairs of features, as factorization machines take them."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ def dots_and_flat(x: Embedded) -> tuple[Tensor, Tensor]:
     if not _suits_kernel(x.vectors):
         return pairwise_dots(x), x.flat
     across, flat = _by_kernel(x.vectors, compute_dtype(x.vectors))
-    return _with_lists(across, x).sum(1), torch.cat([flat, x.raw.to(flat)], dim=1) if x.raw.shape[1] else flat
+    return _with_lists(across, x).sum(1), replace(x, vectors=flat.view(x.vectors.shape), raw=x.raw.to(flat)).flat
 
 
 def field_aware_dots(x: Embedded) -> Tensor:
